@@ -14,8 +14,8 @@ from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, write_dataset
 from skytally.errors import InputError, OutputError
 from skytally.files.vehicles import write_detections
-from skytally.training.result import TrainingResult
 from skytally.workflows.study import study, study_runs, train_runs
+from skytally.workflows.training_result import TrainingResult
 
 from .drawn import drawn_dataset
 from .red_models import GREEN, RED, crowd, picture, write_onnx, write_scene

@@ -146,7 +146,7 @@ def test_bad_pairs_are_refused_and_nothing_is_written(tmp_path):
         workflow.pansharpen(ms, pan, out)
     with pytest.raises(ImageryError, match="same ground"):
         workflow.pansharpen(pan, save(tmp_path / "far.tif", load(ms), 2, west=600_000), out)
-    with pytest.raises(OutputError, match="being read"):
+    with pytest.raises(OutputError, match="is an input"):
         workflow.pansharpen(pan, ms, ms, overwrite=True)
     assert not out.parent.exists()
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from skytally.boxes.affine import applied
 from skytally.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -174,10 +175,15 @@ class Detections:
         return np.hstack([low, np.maximum(np.maximum(a, b), np.maximum(c, d))])
 
     @property
+    def sides(self) -> tuple[Floats, Floats]:
+        """(N, 2) twice: the step along each box's first side, and along its second."""
+        a, b, c, d = self.corners.transpose(1, 0, 2)
+        return (b - a + c - d) / 2, (d - a + c - b) / 2
+
+    @property
     def xywhr(self) -> Floats:
         """(N, 5) centre, long side, short side, and the long side's angle from 0 to π."""
-        a, b, c, d = self.corners.transpose(1, 0, 2)
-        first, second = (b - a + c - d) / 2, (d - a + c - b) / 2
+        first, second = self.sides
         sides = np.column_stack([np.hypot(*first.T), np.hypot(*second.T)])
         axis = np.where(sides[:, :1] >= sides[:, 1:], first, second)
         angle = np.arctan2(axis[:, 1], axis[:, 0]) % np.pi
@@ -222,10 +228,8 @@ class Detections:
         return replace(self[ids >= 0], class_id=ids[ids >= 0], classes=tuple(classes))
 
     def transformed(self, affine: Iterable[float], crs: str | None = None) -> Detections:
-        """Map into the frame `crs` by x' = a x + b y + c, y' = d x + e y + f, as an `Affine`."""
-        a, b, c, d, e, f = tuple(affine)[:6]
-        x, y = self.corners[..., 0], self.corners[..., 1]
-        return replace(self, corners=np.stack([a * x + b * y + c, d * x + e * y + f], -1), crs=crs)
+        """Map into the frame `crs` by an `Affine`, or its six terms."""
+        return replace(self, corners=applied(affine, self.corners), crs=crs)
 
     def shifted(self, dx: float, dy: float) -> Detections:
         return replace(self, corners=self.corners + np.array([dx, dy]))

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.neighbours import Indices, Sweep, codes
+from skytally.boxes.groups import Indices, codes, extents
+from skytally.boxes.neighbours import Sweep
 from skytally.boxes.overlap import (
     PICTURE_COLUMNS,
     Criterion,
@@ -141,9 +142,7 @@ def _pictures_share_ground(found: Detections, column: str) -> bool:
     picture = codes(found.columns[column])
     if found.crs is None:
         return bool(picture.any())
-    extents = np.full((picture.max() + 1, 4), np.inf)
-    np.minimum.at(extents, picture, np.hstack([found.centres, -found.centres]))
-    return any(len(i) for i, _ in Sweep(extents * [1, 1, -1, -1]))
+    return any(len(i) for i, _ in Sweep(extents(found.centres, picture)))
 
 
 def _voters(cluster: Indices, model: Indices, clusters: int) -> Indices:

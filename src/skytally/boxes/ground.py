@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 from pyproj import CRS, Geod, Transformer
 
+from skytally.boxes.affine import applied
 from skytally.boxes.detections import Detections, Floats
 
 WGS84 = "EPSG:4326"
@@ -46,6 +47,12 @@ def ground_steps(starts: Floats, ends: Floats, crs: str) -> Floats:
     return np.column_stack([east, north])
 
 
+def pixel_steps_m(width: int, height: int, transform: Iterable[float], crs: str) -> Floats:
+    """The metres east and north that one column and one row cover, in the middle of a raster."""
+    middle = np.array([[width / 2, height / 2]] * 2)
+    return ground_steps(applied(transform, middle), applied(transform, middle + np.eye(2)), crs)
+
+
 def measured(found: Detections) -> Detections:
     """Add `length_m`, `width_m` and `heading_deg` (clockwise from true north, 0 to 180)."""
     if found.crs is None:
@@ -73,11 +80,3 @@ def metric_crs(point: Floats, crs: str) -> str:
         return crs
     longitude, latitude = reproject(point[None], crs, WGS84)[0].round(1)
     return f"+proj=laea +lat_0={latitude} +lon_0={longitude} +datum=WGS84 +units=m +type=crs"
-
-
-def in_metres(found: Detections) -> Detections:
-    """Boxes of one region in its `metric_crs`. Boxes in pixels stay as they are."""
-    if found.crs is None or not len(found):
-        return found
-    crs = metric_crs(found.corners[len(found) // 2, 0], found.crs)
-    return replace(found, corners=reproject(found.corners, found.crs, crs), crs=crs)

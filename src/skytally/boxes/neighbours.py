@@ -14,10 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skytally.boxes.detections import Floats
+from skytally.boxes.groups import Indices, Pairs, expand
 from skytally.errors import InputError
-
-Indices = NDArray[np.intp]
-Pairs = tuple[Indices, Indices]
 
 _CHUNK_PAIRS = 1 << 16
 _X_BITS = 32
@@ -39,15 +37,6 @@ def close_pairs_between(
     a, b = (np.asarray(points, np.float64).reshape(-1, 2) for points in (first, second))
     sweep = Sweep.between(_squares(a, radius), _squares(b, radius), groups)
     return _within(sweep, a, b, radius)
-
-
-def codes(values: NDArray[Any]) -> Indices:
-    """Number a column's distinct values from 0, for use as groups."""
-    if values.dtype != object:
-        return np.unique(values, return_inverse=True)[1]
-    items = values.tolist()
-    number = {value: code for code, value in enumerate(dict.fromkeys(items))}
-    return np.fromiter(map(number.__getitem__, items), np.intp, len(items))
 
 
 def joined(chunks: Iterable[Pairs]) -> Pairs:
@@ -152,12 +141,6 @@ def _strips(top: Floats, bottom: Floats, groups: Indices | None) -> Pairs:
         if (last - first).sum() <= 4 * len(top):
             return first, last - first
         height *= 4
-
-
-def expand(start: Indices, count: Indices) -> Pairs:
-    """Every row with each of its `count` numbers from `start` on."""
-    row = np.repeat(np.arange(len(start)), count)
-    return row, np.arange(len(row)) + (start - np.cumsum(count) + count)[row]
 
 
 def _ranges(start: Indices, count: Indices) -> Iterator[Pairs]:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.neighbours import Indices, Sweep, codes
+from skytally.boxes.groups import Indices, codes
+from skytally.boxes.neighbours import Sweep
 from skytally.errors import InputError
 
 Metric = Literal["iou", "ios", "iof"]

@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.neighbours import Indices, Sweep
+from skytally.boxes.groups import Indices
+from skytally.boxes.neighbours import Sweep
 from skytally.boxes.overlap import Criterion, Metric, Overlaps, Shapes, picture_groups
 from skytally.errors import InputError
 

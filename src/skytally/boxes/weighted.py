@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.neighbours import Indices, Sweep, joined
+from skytally.boxes.groups import Indices, run_starts
+from skytally.boxes.neighbours import Sweep, joined
 from skytally.boxes.overlap import Criterion, Overlaps, Shapes
 from skytally.boxes.suppression import affordable_head, leaders
 
@@ -155,7 +156,7 @@ class _Clusters:
         founder, time = founder[order], time[order]
         terms = np.hstack([self.sums[:, known], self.means.terms(boxes, self.founder[boxes])])
         terms = terms.take(order, 1)
-        starts = _starts(founder)
+        starts = run_starts(founder)
         terms[:, starts[1:]] -= np.add.reduceat(terms, starts, axis=1)[:, :-1]
         corners = self.means.corners(np.cumsum(terms, axis=1), founder)
         means = Shapes.of(Detections.from_corners(corners), self.shapes.group[founder])
@@ -163,7 +164,7 @@ class _Clusters:
 
     def _sweep(self, boxes: Indices, history: _History) -> tuple[Sweep, Indices]:
         """Pairs of a box and a cluster that ever came near it; and those clusters' founders."""
-        starts, reach = _starts(history.founder), self.criterion.reach(history.means)
+        starts, reach = run_starts(history.founder), self.criterion.reach(history.means)
         low = np.minimum.reduceat(reach[:, :2], starts)
         swept = np.hstack([low, np.maximum.reduceat(reach[:, 2:], starts)])
         groups = self.shapes.group[boxes], history.means.group[starts]
@@ -205,10 +206,6 @@ def _merged(history: _History, kept: NDArray[np.bool_], update: _History) -> _Hi
     rows = rows[np.argsort(founder[rows], kind="stable")]
     time = np.concatenate([history.time, update.time])
     return _History(founder[rows], time[rows], history.means.followed_by(update.means)[rows])
-
-
-def _starts(sorted_values: Indices) -> Indices:
-    return np.flatnonzero(np.diff(sorted_values, prepend=-1))
 
 
 def _unit(vectors: _Complex) -> _Complex:

@@ -1,6 +1,5 @@
 """`skytally calibrate`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typer import Option
 
 from skytally.cli.options import AsJson, Layer, OutputFile, Overwrite, Seed, ZoneField, ZonesCrs
 from skytally.cli.scan_flags import Scenes, with_scan_flags
-from skytally.cli.terminal import print_table
+from skytally.cli.terminal import print_json, print_table
 
 
 @with_scan_flags("stac", "collection", "dates", "max_cloud_percent")
@@ -40,11 +39,7 @@ def command(
     result.save(output, overwrite=overwrite)
     if as_json:
         tables = {"errors": result.errors, "intervals": result.intervals}
-        rows = {
-            k: None if t is None else json.loads(t.to_json(orient="records"))
-            for k, t in tables.items()
-        }
-        print(json.dumps({"conf": result.calibration.conf, **rows}, indent=2))
+        print_json({"conf": result.calibration.conf, **tables})
     else:
         print(result.headline)
         for table in result.tables:

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from skytally.cli.evaluate import Matching, Overlays, Within
-from skytally.cli.options import OutputFolder, Overwrite
+from skytally.cli.options import Matching, OutputFolder, Overlays, Overwrite, Within, ZoneField
 from skytally.cli.scan_flags import Scenes, with_scan_flags
 from skytally.cli.terminal import print_table
 from skytally.errors import InputError
@@ -34,9 +33,7 @@ def command(
     zones: Annotated[
         Path | None, Option(metavar="FILE", help="Outlines of lots. [default: each scene]")
     ] = None,
-    zone_field: Annotated[
-        str | None, Option(metavar="NAME", help="The column that names zones.")
-    ] = None,
+    zone_field: ZoneField = None,
     within: Within = None,
     conf: Annotated[str, Option(metavar="SCORE,...", help=f"The least score. {_EACH}")] = "own",
     model_gsd: Annotated[
@@ -65,7 +62,7 @@ def command(
 ) -> None:
     """Find which model, or pair, counts best, with a report."""
     from skytally.files.output import check_free
-    from skytally.report.scores.headings import HEADINGS
+    from skytally.report.headings import HEADINGS
     from skytally.workflows.compare import compare
     from skytally.workflows.comparison import TABLES
 

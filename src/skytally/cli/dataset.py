@@ -1,9 +1,8 @@
 """`skytally dataset`: convert, consolidate, tile, sample, stats, audit and embed."""
 
-import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -17,58 +16,12 @@ from skytally.cli.dataset_flags import (
     To,
     with_read_flags,
 )
-from skytally.cli.options import AsJson, OutputFolder, Overwrite, Seed
+from skytally.cli.dataset_summary import show_written
+from skytally.cli.options import AsJson, OutputFolder, Overwrite, Report, Seed
+from skytally.cli.terminal import print_json, print_table, printable
 from skytally.errors import InputError
 
-if TYPE_CHECKING:
-    from skytally.datasets import Dataset
-
 app = Typer(help="Convert, tile, sample and examine labelled imagery.", no_args_is_help=True)
-
-OptionalFolder = Annotated[
-    Path | None, Option("--output", "-o", metavar="DIR", help="The folder to fill.")
-]
-
-
-def _show(dataset: "Dataset", output: Path, as_json: bool) -> None:
-    """What was written goes to stdout, and what was not to stderr."""
-    from dataclasses import asdict
-
-    header, *rows = dataset.summary()
-    absent = sum(image.path is None for image in dataset.images)
-    if as_json:
-        splits = {
-            row[0]: {"images": row[1], "labels": dict(zip(header[2:], row[2:], strict=True))}
-            for row in rows
-        }
-        totals = {"images": len(dataset.images), "labels": len(dataset.labels), "splits": splits}
-        dropped = [asdict(drop) for drop in dataset.dropped]
-        print(json.dumps({**totals, "absent_images": absent, "dropped": dropped}, indent=2))
-    else:
-        _print_counts(header, rows)
-    notes = [f"Dropped {drop}" for drop in dataset.dropped] + [dataset.description]
-    if absent:
-        notes.append(f"Images that are absent, so that only their labels were written: {absent:,}")
-    notes.append(f"Wrote {output}")
-    for note in filter(None, notes):
-        print(_printable(note), file=sys.stderr)
-
-
-def _print_counts(header: list[Any], rows: list[list[Any]]) -> None:
-    """A column per split, and a row per class that has labels."""
-    lines = [list(line) for line in zip(header, *rows, strict=True)]
-    lines[0][0] = ""
-    lines = lines[:2] + [line for line in lines[2:] if any(line[1:])]
-    if len(rows) > 1:
-        lines = [[*lines[0], "all"]] + [[*line, sum(line[1:])] for line in lines[1:]]
-    cells = [[f"{v:,}" if isinstance(v, int) else _printable(v) for v in line] for line in lines]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for name, *values in cells:
-        print(name.ljust(widths[0]), *map(str.rjust, values, widths[1:]), sep="  ")
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)
 
 
 @app.command()
@@ -88,7 +41,7 @@ def convert(
     from skytally.workflows.dataset_files import convert_dataset
 
     options.update(split=split, seed=seed, image_files=image_files, overwrite=overwrite)
-    _show(convert_dataset(source, output, to, **options), output, as_json)
+    show_written(convert_dataset(source, output, to, **options), output, as_json)
 
 
 @app.command()
@@ -123,7 +76,7 @@ def consolidate(
         image_files=image_files,
         overwrite=overwrite,
     )
-    _show(dataset, output, as_json)
+    show_written(dataset, output, as_json)
 
 
 @app.command()
@@ -153,7 +106,7 @@ def tile(
 
     options.update(size_px=size, overlap=overlap, gsd_m=gsd, min_visible=min_visible, split=split)
     options.update(keep_empty=keep_empty, seed=seed, image_files=image_files, overwrite=overwrite)
-    _show(make_tiles(source, output, to, **options), output, as_json)
+    show_written(make_tiles(source, output, to, **options), output, as_json)
 
 
 @app.command()
@@ -207,14 +160,14 @@ def sample(
         asset=asset,
         overwrite=overwrite,
     )
-    _show(dataset, output, as_json)
+    show_written(dataset, output, as_json)
 
 
 @app.command()
 @with_read_flags
 def stats(
     sources: SourceArguments,
-    output: OptionalFolder = None,
+    output: Report = None,
     by: By = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -222,7 +175,6 @@ def stats(
     **options: Any,
 ) -> None:
     """Count images and objects; with -o, also chart sizes, examples and places."""
-    from skytally.cli.terminal import print_table
     from skytally.files.output import check_free
     from skytally.workflows.dataset_stats import OUTPUT_FILES, dataset_stats
 
@@ -230,8 +182,7 @@ def stats(
     result = dataset_stats(sources, by=by, seed=seed, **options)
     tables = {"overview": result.overview, "classes": result.classes}
     if as_json:
-        records = {name: json.loads(t.to_json(orient="records")) for name, t in tables.items()}
-        print(json.dumps(records, indent=2))
+        print_json(tables)
     else:
         print_table(result.overview)
         print()
@@ -273,7 +224,7 @@ def audit(
     options.update(by=by, fields=fields)
     if output and not reference:
         options.update(share=share, seed=seed, overwrite=overwrite)
-        _show(draw_audit_sample(source, output, to, **options), output, as_json)
+        show_written(draw_audit_sample(source, output, to, **options), output, as_json)
         return
     if output or not reference:
         raise InputError("Pass either -o DIR to draw a sample, or --reference DATASET to score.")
@@ -281,12 +232,12 @@ def audit(
     result = audit_labels(source, reference, **options)
     print(result.rule, file=sys.stderr)
     if as_json:
-        overall, *groups = json.loads(result.table.to_json(orient="records"))
+        overall, *groups = result.table.to_dict("records")
         del overall["group"]
-        print(json.dumps({**overall, "groups": groups}, indent=2))
+        print_json({**overall, "groups": groups})
     else:
         shares = dict.fromkeys(("precision", "recall", "f1"), "{:.3f}".format)
-        table = result.table.assign(group=result.table["group"].map(_printable))
+        table = result.table.assign(group=result.table["group"].map(printable))
         print(table.to_string(index=False, formatters=shares, na_rep=""))
 
 
@@ -309,7 +260,6 @@ def embed(
     **options: Any,
 ) -> None:
     """Plot t-SNE of image features by dataset, to show domain shift."""
-    from skytally.cli.terminal import print_table
     from skytally.files.output import check_free
     from skytally.workflows.dataset_embed import OUTPUT_FILES, embed_datasets
 

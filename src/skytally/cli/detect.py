@@ -15,8 +15,8 @@ def command(
     The output is .gpkg, .geojson, .fgb or .parquet.
     """
     prepare_for_scanning(options)
+    from skytally.files.layers import driver_for
     from skytally.files.output import check_apart, check_free
-    from skytally.files.vehicles import driver_for
     from skytally.workflows.detect import detect
 
     check_apart([output], [*(scenes or []), options["mask"], *(options["model"] or [])])

@@ -1,28 +1,14 @@
-import json
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from skytally.cli.dataset_flags import parse_size
-from skytally.cli.options import AsJson, Overwrite
-from skytally.cli.terminal import print_table
+from skytally.cli.options import AsJson, Matching, Overlays, Overwrite, Report, Within
+from skytally.cli.terminal import print_json, print_table
 
 app = Typer(help="Score boxes or counts against a reference.", no_args_is_help=True)
-
-Report = Annotated[
-    Path | None, Option("--output", "-o", metavar="DIR", help="Also write a report with figures.")
-]
-Matching = Annotated[
-    Literal["auto", "horizontal", "oriented", "distance"],
-    Option(help="By IoU of either kind of box, or by centres. auto takes what all sides can bear."),
-]
-Within = Annotated[
-    Path | None, Option(metavar="FILE", help="Polygons round the ground that was labelled.")
-]
-Overlays = Annotated[int, Option(metavar="N", min=0, max=200, help="Views of the worst mistakes.")]
 
 
 @app.command()
@@ -75,7 +61,7 @@ def boxes(
     overwrite: Overwrite = False,
 ) -> None:
     """Precision, recall, F1 and mAP, per class and size, with the breakdown of errors."""
-    from skytally.report.scores.headings import HEADINGS
+    from skytally.report.headings import HEADINGS
     from skytally.workflows.evaluate_boxes import evaluate_boxes
 
     _check_free(output, overwrite, "mistakes.gpkg", [truth, *predictions])
@@ -130,11 +116,6 @@ def counts(
         print_table(result.figures())
     if page:
         print(f"Open {page}", file=sys.stderr)
-
-
-def print_json(figures: Mapping[str, Any]) -> None:
-    """JSON has no NaN, so an undefined figure becomes null."""
-    print(json.dumps(json.loads(json.dumps(figures), parse_constant=lambda _: None), indent=1))
 
 
 def _check_free(output: Path | None, overwrite: bool, own: str, inputs: list[Any]) -> None:

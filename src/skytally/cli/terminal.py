@@ -1,8 +1,10 @@
-"""Tables in the terminal."""
+"""Tables and JSON in the terminal."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +20,7 @@ def print_table(frame: pd.DataFrame, most_rows: int = 60) -> None:
     from skytally.report.page import cell
 
     def plain(value: object) -> Text:
-        return Text("".join(c if c.isprintable() else " " for c in cell(value)))
+        return Text(printable(cell(value)))
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for name, dtype in frame.dtypes.items():
@@ -28,3 +30,13 @@ def print_table(frame: pd.DataFrame, most_rows: int = 60) -> None:
     Console(width=10_000).print(table)
     if len(frame) > most_rows:
         print(f"... and {len(frame) - most_rows:,} more rows")
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    """A table becomes a list of rows. JSON has no NaN, so an undefined figure becomes null."""
+    text = json.dumps(content, default=lambda table: json.loads(table.to_json(orient="records")))
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))

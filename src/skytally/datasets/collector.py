@@ -13,7 +13,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo, Kind
-from skytally.datasets.pixels import probed
+from skytally.datasets.headers import probed
 from skytally.datasets.source import Source
 from skytally.errors import InputError
 

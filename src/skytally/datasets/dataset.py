@@ -13,7 +13,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from skytally.boxes.affine import applied
 from skytally.boxes.detections import Detections, Floats
+from skytally.boxes.groups import rows_of_groups
 from skytally.datasets.labels import as_horizontal, completed
 from skytally.errors import DataWarning, InputError
 
@@ -75,10 +77,29 @@ class ImageInfo:
 
     def on_map(self, pixels: Floats) -> Floats:
         """(..., 2) pixel coordinates in `crs`."""
+        return applied(self._to_map, pixels)
+
+    def in_pixels(self, points: Floats) -> Floats:
+        """The inverse of `on_map`."""
+        from affine import Affine
+
+        return applied(~Affine(*self._to_map), points)
+
+    @property
+    def _to_map(self) -> tuple[float, ...]:
         if self.transform is None:
             raise InputError(f"{self.name} has no place on the map.")
-        a, b, c, d, e, f = self.transform
-        return pixels @ np.array([[a, d], [b, e]]) + [c, f]
+        return self.transform
+
+    @property
+    def part_of_file(self) -> Crop:
+        return self.crop or Crop(0, 0, self.width, self.height)
+
+    def window(self, x0: int, y0: int, width: int, height: int) -> ImageInfo:
+        """A part of it, for `load_image` to show: unlabelled ground is not blacked out."""
+        whole = self.part_of_file
+        crop = replace(whole, x0=whole.x0 + x0, y0=whole.y0 + y0)
+        return replace(self, width=width, height=height, crop=crop, labelled_area=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,8 +178,7 @@ class Dataset:
     @cached_property
     def label_rows(self) -> list[NDArray[np.intp]]:
         """For each image, the positions of its labels."""
-        order = np.argsort(self.image_index, kind="stable")
-        return np.split(order, np.cumsum(self.label_counts))[:-1]
+        return rows_of_groups(self.image_index, len(self.images))
 
     @property
     def label_counts(self) -> NDArray[np.intp]:

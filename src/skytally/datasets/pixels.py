@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Floats
-from skytally.datasets.dataset import Crop, ImageInfo, Ring
-from skytally.datasets.source import GEO_SUFFIXES
+from skytally.datasets.dataset import ImageInfo, Ring
+from skytally.datasets.headers import is_deep_png, needs_gdal
 from skytally.errors import ImageryError, InputError
 
-_EXIF_ORIENTATION = 274
-_QUARTER_TURNS = (5, 6, 7, 8)
 _USUAL_GSD_M = 0.3
 
 
@@ -52,8 +49,8 @@ def open_pixels(image: ImageInfo) -> Iterator[Callable[[ImageInfo], Picture]]:
     """
     if image.path is None:
         raise InputError(f"The file of {image.name} is missing. Say where it is with --images.")
-    whole = image.crop or Crop(0, 0, image.width, image.height)
-    opened = _open_raster if _needs_gdal(image) or _is_deep_png(image.path) else _open_picture
+    whole = image.part_of_file
+    opened = _open_raster if needs_gdal(image) or is_deep_png(image.path) else _open_picture
     with opened(image, image.path, (whole.full_width, whole.full_height)) as read_window:
 
         def read(tile: ImageInfo) -> Picture:
@@ -61,16 +58,6 @@ def open_pixels(image: ImageInfo) -> Iterator[Callable[[ImageInfo], Picture]]:
             return _masked(read_window(x0, y0, x0 + tile.width, y0 + tile.height), tile)
 
         yield read
-
-
-def _needs_gdal(image: ImageInfo) -> bool:
-    return image.path is not None and image.path.suffix.lower() in GEO_SUFFIXES
-
-
-def _is_deep_png(path: Path) -> bool:
-    with path.open("rb") as file:
-        header = file.read(25)
-    return header[1:4] == b"PNG" and header[24:] == bytes([16])
 
 
 @contextmanager
@@ -120,29 +107,25 @@ def _open_raster(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterato
             corners = wanted.corners * shrink
             rect = Rect.around(corners, pad=2 + round(2 * shrink.max())).clipped(grid.rect)
             own = Picture(*scene.read(grid, rect)[:2])
-            return _resampled(own, corners[0] - rect[:2], shrink, (wanted.width, wanted.height))
+            return _resampled(own, corners - rect[:2], shrink, wanted.size)
 
         yield read_window
 
 
-def _resampled(picture: Picture, start: Floats, shrink: Floats, size: tuple[int, int]) -> Picture:
-    """`size` new pixels from `start` on, each of which spans `shrink` old ones."""
+def _resampled(picture: Picture, corners: Floats, shrink: Floats, size: tuple[int, int]) -> Picture:
+    """`size` new pixels within `corners`, each of which spans `shrink` old ones."""
     import cv2
 
-    matrix = np.column_stack([np.diag(shrink), start + shrink / 2 - 0.5])
-
-    def warped(values: NDArray[Any], method: int) -> NDArray[Any]:
-        flags = method | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(values, matrix, size, None, flags, cv2.BORDER_REPLICATE)
+    from skytally.imagery.resample import warped, warped_mask
 
     rgb: NDArray[Any] = picture.rgb
     if shrink.max() > 1:  # as much blur as averaging over each new pixel would give
         across, down = np.sqrt((shrink**2 - 1).clip(0.01) / 12).tolist()
         rgb = cv2.GaussianBlur(rgb, (0, 0), across, sigmaY=down)
-    rgb = warped(rgb, cv2.INTER_CUBIC)
+    rgb = warped(rgb, corners, size, cv2.INTER_CUBIC)
     if picture.valid is None:
         return Picture(rgb)
-    valid = warped(np.ascontiguousarray(picture.valid).view(np.uint8), cv2.INTER_NEAREST).view(bool)
+    valid = warped_mask(picture.valid, corners, size, cv2.BORDER_REPLICATE)
     return Picture(rgb * valid[..., None], valid)
 
 
@@ -172,82 +155,3 @@ def area_mask(rings: tuple[Ring, ...], width: int, height: int) -> NDArray[np.bo
         sixteenths = [np.round((np.array(ring) - 0.5) * 16).astype(np.int32) for ring in rings]
         cv2.fillPoly(mask, sixteenths, 1, shift=4)
     return mask.view(bool)
-
-
-def is_plain_picture(image: ImageInfo) -> bool:
-    """Whether the image's file can be handed to any trainer as it is."""
-    if image.path is None or image.labelled_area is not None or image.bands:
-        return False
-    if image.crop:
-        if image.crop != Crop(0, 0, image.width, image.height):
-            return False
-        own = probed(image)
-        if (own.width, own.height) != (image.width, image.height):
-            return False
-    if image.path.suffix.lower() in (".jpg", ".jpeg") and image.width != image.height:
-        shown = probed(image)  # trainers turn a photograph by its EXIF tag
-        return (shown.height, shown.width) != (image.width, image.height)
-    if not _needs_gdal(image):
-        return not _is_deep_png(image.path)
-    import rasterio
-
-    with warnings.catch_warnings(action="ignore"), rasterio.open(image.path) as raster:
-        colours = [band.name for band in raster.colorinterp]
-        is_rgb = colours == ["red", "green", "blue"] and raster.dtypes[0] == "uint8"
-        return is_rgb and raster.driver == "GTiff"
-
-
-def probed(image: ImageInfo, *, on_map: bool = False) -> ImageInfo:
-    """With the size and the place that its file's header gives. A file that cannot be opened
-    counts as absent. `on_map` looks for a world file beside a PNG or JPEG, too."""
-    if image.path is None:
-        return image
-    try:
-        if on_map or _needs_gdal(image):
-            return _probed_raster(image, image.path)
-        width, height = _picture_size(image.path)
-    except (OSError, SyntaxError, ValueError):
-        return replace(image, path=None)
-    return replace(image, width=width, height=height)
-
-
-def _picture_size(path: Path) -> tuple[int, int]:
-    from PIL import Image, PngImagePlugin
-
-    try:  # `Image.open` refuses DOTA's largest scenes as decompression bombs
-        with PngImagePlugin.PngImageFile(path) as png:
-            return png.size
-    except SyntaxError:
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as picture:
-            turned = picture.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
-            return picture.size[::-1] if turned else picture.size
-    except Image.DecompressionBombError:
-        image = _probed_raster(ImageInfo(path.name), path)
-        return image.width, image.height
-
-
-def _probed_raster(image: ImageInfo, path: Path) -> ImageInfo:
-    import rasterio
-
-    with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:
-        image = replace(image, width=raster.width, height=raster.height)
-        if raster.crs is None or raster.transform.is_identity:
-            return image
-        image = replace(image, crs=raster.crs.to_string(), transform=tuple(raster.transform)[:6])
-    return replace(image, gsd_m=image.gsd_m or round(float(pixel_sides_m(image).prod() ** 0.5), 4))
-
-
-def pixel_sides_m(image: ImageInfo) -> Floats:
-    """A pixel's width and height on the ground. They differ in a geographic CRS."""
-    if image.crs is None or image.transform is None:
-        if image.gsd_m is None:
-            raise InputError(f"The pixel size of {image.name} is unknown. Give it: --source-gsd M.")
-        return np.full(2, image.gsd_m)
-    from skytally.boxes.ground import ground_steps
-
-    middle = np.full((2, 2), [image.width / 2, image.height / 2])
-    steps = ground_steps(image.on_map(middle), image.on_map(middle + np.eye(2)), image.crs)
-    sides = np.hypot(*steps.T)
-    return sides if image.gsd_m is None else sides * image.gsd_m / sides.prod() ** 0.5

@@ -7,15 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 from skytally.datasets.formats.records import SIDECAR, Sidecar
-from skytally.datasets.source import (
-    GEO_SUFFIXES,
-    IMAGE_SUFFIXES,
-    VECTOR_SUFFIXES,
-    Source,
-    read_start,
-    records,
-)
+from skytally.datasets.source import Source, read_start, records
 from skytally.errors import InputError
+from skytally.files.suffixes import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
 FORMATS = ("xview", "dota", "vedai", "dior", "fair1m", "vme", "coco", "yolo", "gis")
 _FILES_LOOKED_AT = 200

@@ -14,14 +14,12 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from skytally.datasets.dataset import Drop
 from skytally.errors import InputError
 from skytally.files.limits import check_file
+from skytally.files.suffixes import IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
 MAX_LABEL_FILE_MB = 2000
 VERSION_KEY = "skytally_format_version"
 """Near the start of every JSON file that skytally writes for a dataset."""
 MAX_FILES = 5_000_000
-GEO_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", *GEO_SUFFIXES)
-VECTOR_SUFFIXES = (".gpkg", ".geojson", ".shp", ".fgb", ".kml", ".kmz", ".parquet", ".geoparquet")
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),

@@ -8,15 +8,14 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
-from numpy.typing import NDArray
 
 from skytally.boxes.detections import Floats
+from skytally.boxes.groups import Indices, rows_of_groups
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.tiling import origin_of
 from skytally.errors import InputError
 
 Ratios = str | Sequence[float]
-Indices = NDArray[np.intp]
 
 _NOWHERE = -1
 # Scenes are dealt whole if that brings each split within these factors of its share.
@@ -154,8 +153,7 @@ def _groups(count: int, pairs: Indices) -> list[Indices]:
     from scipy.sparse.csgraph import connected_components
 
     graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    group = connected_components(graph, directed=False)[1]
-    return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group)))[:-1]
+    return rows_of_groups(connected_components(graph, directed=False)[1])
 
 
 def _deal(groups: list[Indices], targets: Floats) -> Indices:

@@ -10,10 +10,10 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from skytally.boxes.detections import Floats
-from skytally.boxes.neighbours import expand
+from skytally.boxes.groups import expand
 from skytally.datasets.dataset import Crop, Dataset, Drop, ImageInfo
+from skytally.datasets.headers import pixel_sides_m
 from skytally.datasets.labels import horizontal_boxes, moved, with_boxes
-from skytally.datasets.pixels import pixel_sides_m
 from skytally.errors import InputError
 
 MAX_TILES = 2_000_000

@@ -14,7 +14,8 @@ from pathlib import Path, PurePosixPath
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.formats import coco, dota, vme, yolo
 from skytally.datasets.formats.records import SIDECAR
-from skytally.datasets.pixels import is_plain_picture, open_pixels
+from skytally.datasets.headers import is_plain_picture
+from skytally.datasets.pixels import open_pixels
 from skytally.datasets.source import VERSION_KEY, leaves_dataset, read_start
 from skytally.errors import InputError, OutputError
 from skytally.files.output import PathLike, check_free, staged_file, staged_folder

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.datasets.source import IMAGE_SUFFIXES, read_text, records
+from skytally.datasets.source import read_text, records
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.load import named_paths
 from skytally.errors import InputError
 from skytally.files.limits import check_file
 from skytally.files.output import PathLike
+from skytally.files.suffixes import IMAGE_SUFFIXES
 
 _MOST_MB = 2000
 _MODEL_SUFFIXES = {".pt", ".pth", ".onnx", ".py", ".safetensors"}

@@ -13,11 +13,12 @@ import shapely
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset, ImageInfo
+from skytally.datasets.names import spellings
 from skytally.datasets.rings import holds
 from skytally.errors import InputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.frames import Match
-from skytally.evaluation.placing import in_images, spellings
+from skytally.evaluation.placing import in_images
 from skytally.evaluation.truth import VectorLabels, labelled_pixels
 from skytally.files.tables import column_key, numbers
 from skytally.imagery.ground import Ground
@@ -74,7 +75,7 @@ class Site:
 def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Site]:
     if isinstance(truth, Dataset):
         by_name = {spellings(image.name)[k]: image for k in (2, 0) for image in truth.images}
-        return [_with_image(site, truth, by_name.get(spellings(site.name)[2])) for site in sites]
+        return [_with_image(site, truth, by_name.get(spellings(site.name).stem)) for site in sites]
     if len(truth.boxes) and (truth.boxes.crs is None) != (sites[0].grid.crs is None):
         raise InputError(
             f"Either the labels or {sites[0].name} are not on the map. Give both alike."

@@ -9,7 +9,7 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skytally.boxes.neighbours import codes
+from skytally.boxes.groups import codes
 from skytally.evaluation.counts import CountMetrics, score_counts, zone_errors
 
 _FEW_MODELS = 8

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
-from skytally.boxes.neighbours import Indices, codes
+from skytally.boxes.groups import Indices, codes, extents, rows_by_value
 from skytally.boxes.overlap import overlaps_within
 from skytally.errors import InputError
 
@@ -92,9 +92,7 @@ def repeated_ground(truth: Detections, found: Detections) -> list[str]:
     if (names := picture_names(found)) is None or _pictures(truth, found).any():
         return []
     scene = codes(names)
-    extents = np.full((scene.max(initial=-1) + 1, 4), np.inf)
-    np.minimum.at(extents, scene, np.hstack([found.centres, -found.centres]))
-    pairs = overlaps_within(Detections.from_xyxy(extents * [1, 1, -1, -1]), 0.5)
+    pairs = overlaps_within(Detections.from_xyxy(extents(found.centres, scene)), 0.5)
     return [str(names[scene == number][0]) for number in (*pairs.i[:1], *pairs.j[:1])]
 
 
@@ -150,8 +148,7 @@ def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indice
     occupied = np.zeros([axis.max() + 1 for axis in cells], bool)
     occupied[cells] = True
     regions = label(occupied, np.ones((3, 3)))[0][cells]
-    order = np.argsort(regions, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(regions[order])) + 1):
+    for rows in rows_by_value(regions).values():
         middle = rows[len(rows) // 2]
         if planar:
             origin = corners[middle, [0, 0]]

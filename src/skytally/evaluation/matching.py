@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.boxes.neighbours import Indices
+from skytally.boxes.groups import Indices, run_starts
 
 Mask = NDArray[np.bool_]
 
@@ -21,7 +21,7 @@ def first_come(prediction: Indices, label: Indices, predictions: int, shared: Ma
     """
     chosen = np.full(predictions, -1)
     # A pair that heads both its prediction's list and its label's is certain. Nearly all are.
-    heads = _run_starts(prediction)
+    heads = run_starts(prediction)
     earliest = np.full(len(shared), len(label))
     np.minimum.at(earliest, label, np.arange(len(label)))
     certain = heads[(earliest[label[heads]] == heads) | shared[label[heads]]]
@@ -74,7 +74,3 @@ def most_pairs(prediction: Indices, label: Indices, predictions: int) -> Indices
         else:
             dead_ends.update(reached_by)
     return chosen
-
-
-def _run_starts(values: Indices) -> Indices:
-    return np.flatnonzero(np.diff(values, prepend=-1))

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 import numpy as np
 import shapely
 
 from skytally.boxes import Detections
-from skytally.boxes.detections import Floats
 from skytally.boxes.ground import reproject
-from skytally.boxes.neighbours import Indices, codes
+from skytally.boxes.groups import Indices, rows_by_value
 from skytally.datasets import ImageInfo
-from skytally.datasets.source import IMAGE_SUFFIXES
+from skytally.datasets.names import spellings
 from skytally.errors import InputError
 from skytally.evaluation.frames import picture_names
 
@@ -32,22 +30,13 @@ def in_images(
         yield rows, _in_pixels(boxes[rows], image).with_columns(image=image.name)
 
 
-def spellings(name: object) -> tuple[str, ...]:
-    """The ways in which files name one image, the fullest first."""
-    path = PurePosixPath(str(name).lower().replace("\\", "/"))
-    return str(path), path.name, path.stem if path.suffix in IMAGE_SUFFIXES else path.name
-
-
 def _by_name(boxes: Detections, images: Sequence[ImageInfo]) -> list[Indices]:
     if (names := picture_names(boxes)) is None or not len(boxes):
         return []
-    code = codes(names)
-    order = np.argsort(code, kind="stable")
-    named = np.split(order, np.flatnonzero(np.diff(code[order])) + 1)
-    keys = [spellings(names[rows[0]]) for rows in named]
-    rows_of = {key[k]: rows for k in (2, 1, 0) for key, rows in zip(keys, named, strict=True)}
+    named = [(spellings(name), rows) for name, rows in rows_by_value(names).items()]
+    rows_of, none = {key[k]: rows for k in (2, 1, 0) for key, rows in named}, np.empty(0, np.intp)
     groups = [
-        next((rows_of[key] for key in spellings(image.name) if key in rows_of), order[:0])
+        next((rows_of[key] for key in spellings(image.name) if key in rows_of), none)
         for image in images
     ]
     return groups if boxes.crs is None or any(map(len, groups)) else []
@@ -74,9 +63,7 @@ def _in_pixels(boxes: Detections, image: ImageInfo) -> Detections:
     if boxes.crs is None or not len(boxes):
         return replace(boxes, crs=None)
     corners = reproject(boxes.corners, boxes.crs, _crs(image))
-    origin, *steps = image.on_map(np.array([[0, 0], [1e3, 0], [0, 1e3]]))
-    pixels: Floats = (corners - origin) @ np.linalg.inv((steps - origin) / 1e3)
-    return replace(boxes, corners=pixels, crs=None)
+    return replace(boxes, corners=image.in_pixels(corners), crs=None)
 
 
 def _crs(image: ImageInfo) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
-from skytally.boxes.neighbours import Indices, close_pairs_between
+from skytally.boxes.groups import Indices
+from skytally.boxes.neighbours import close_pairs_between
 from skytally.boxes.overlap import Criterion, Overlaps, Shapes
 from skytally.evaluation.matching import Mask, first_come, most_pairs
 

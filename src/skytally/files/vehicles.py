@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,19 +14,13 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.errors import InputError, OutputError
+from skytally.files.layers import driver_for, write_features
 from skytally.files.output import PathLike
 
 if TYPE_CHECKING:
     import geopandas as gpd
 
-DRIVERS = {
-    ".gpkg": "GPKG",
-    ".geojson": "GeoJSON",
-    ".json": "GeoJSON",
-    ".fgb": "FlatGeobuf",
-    ".parquet": "Parquet",
-    ".geoparquet": "Parquet",
-}
+CLASS_FIELDS = ("class", "class_name", "category", "label")
 _UNDEFINED_CRS = ("undefined", "unknown")
 _SCOPE_KEY = "skytally"
 
@@ -51,13 +44,6 @@ def read_scope(path: PathLike) -> Scope | None:
 
     text = (pyogrio.read_info(path)["layer_metadata"] or {}).get(_SCOPE_KEY)
     return Scope(*map(json.loads(text).get, Scope._fields)) if text else None
-
-
-def driver_for(path: PathLike) -> str:
-    """The format that a file name stands for."""
-    if (suffix := Path(path).suffix.lower()) not in DRIVERS:
-        raise OutputError(f"{path}: end the name in .gpkg, .geojson, .fgb or .parquet.")
-    return DRIVERS[suffix]
 
 
 def _fields(found: Detections) -> dict[str, NDArray[Any]]:
@@ -84,57 +70,8 @@ def write_detections(found: Detections, path: PathLike, scope: Scope | None = No
                 "Write a .gpkg instead."
             )
         found = found.to_crs("EPSG:4326")
-    write_features(path, found.polygons(), _fields(found), found.crs, "Polygon", scope)
-
-
-def write_features(
-    path: PathLike,
-    shapes: NDArray[np.object_],
-    fields: dict[str, NDArray[Any]],
-    crs: str | None,
-    kind: str,
-    scope: Scope | None = None,
-) -> None:
-    """Write one layer through GDAL. Masked values become nulls."""
-    from pyogrio import errors, raw
-
-    driver = driver_for(path)
-    taken = {name.lower() for name in fields}
-    spare = {"FID": "fid_" if "fid" in taken else "fid"}
-    spare["GEOMETRY_NAME"] = "geom_" if "geom" in taken else "geom"
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "'crs' was not provided")
-            raw.write(
-                str(path),
-                shapely.to_wkb(shapes),
-                [np.ma.getdata(values) for values in fields.values()],
-                list(fields),
-                [v.mask if np.ma.is_masked(v) else None for v in fields.values()],  # type: ignore[attr-defined]
-                driver=driver,
-                geometry_type=kind,
-                crs=crs,
-                layer_metadata={_SCOPE_KEY: json.dumps(scope._asdict())}
-                if scope and driver == "GPKG"
-                else None,
-                # GDAL before 3.7 warns about the newer GeoPackage version.
-                dataset_options={"VERSION": "1.2"} if driver == "GPKG" else {},
-                layer_options={"GPKG": spare, "GeoJSON": {"COORDINATE_PRECISION": 8}}.get(driver),
-            )
-        if driver != "GPKG":  # these drivers can run out of space without a word
-            _check_complete(path, len(shapes))
-    except (errors.DataSourceError, errors.DataLayerError) as error:
-        cause = str(error).splitlines()[0][-120:]
-        raise OutputError(
-            f"Cannot write {Path(path).name}; is the disk full? ({cause}) Nothing was replaced."
-        ) from error
-
-
-def _check_complete(path: PathLike, features: int) -> None:
-    import pyogrio
-
-    if features and len(pyogrio.read_bounds(path)[0]) != features:
-        raise pyogrio.errors.DataLayerError("the file is incomplete")
+    notes = {_SCOPE_KEY: json.dumps(scope._asdict())} if scope else None
+    write_features(path, found.polygons(), _fields(found), found.crs, "Polygon", notes)
 
 
 def as_detections(source: Any) -> Detections:
@@ -178,7 +115,7 @@ def from_geodataframe(frame: gpd.GeoDataFrame, name: str = "The GeoDataFrame") -
         if ((score < 0) | (score > 1)).any():
             raise InputError(f"{name} has a {key} of {score.max():g}. Scores run from 0 to 1.")
     ids, classes = np.zeros(len(frame), int), ["vehicle"]
-    for key in ("class", "class_name", "category", "label"):
+    for key in CLASS_FIELDS:
         if key in fields and len(frame):
             names = fields.pop(key).astype("string").str.strip().replace("", None)
             ids, classes = names.fillna("vehicle").factorize(sort=True)

@@ -13,12 +13,12 @@ import shapely
 from affine import Affine
 
 from skytally.errors import InputError
+from skytally.files.suffixes import VECTOR_SUFFIXES
 from skytally.imagery.pixels import Grid, Mask, Rect
 from skytally.imagery.raster import Raster, off_the_map_is_fine
 from skytally.imagery.regrid import Regridded, between
 
-_VECTOR_SUFFIXES = {".geojson", ".json", ".gpkg", ".shp", ".zip", ".kml", ".kmz", ".gml", ".fgb"}
-_VECTOR_SUFFIXES |= {".parquet", ".geoparquet", ".csv"}
+_VECTOR_SUFFIXES = (*VECTOR_SUFFIXES, ".json", ".zip", ".gml", ".csv")
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,6 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from skytally.boxes.ground import ground_steps
-from skytally.imagery.pixels import Grid
-
 
 @dataclass(frozen=True)
 class Ground:
@@ -42,10 +39,3 @@ class Ground:
         if unseen := [*self.nodata, *self.masked]:
             shown[shapely.STRtree(unseen).query(shapely.points(points), "intersects")[0]] = False
         return shown
-
-
-def pixel_steps_m(grid: Grid) -> NDArray[np.float64]:
-    """The metres east and north that one column and one row cover, in the middle of the grid."""
-    assert grid.crs is not None
-    middle = np.array([[grid.width / 2, grid.height / 2]] * 2)
-    return ground_steps(grid.to_map(middle), grid.to_map(middle + np.eye(2)), grid.crs)

@@ -18,7 +18,6 @@ from skytally.errors import ImageryError, InputError
 from skytally.files.output import PathLike
 from skytally.imagery.bands import choose_bands, parse_bands
 from skytally.imagery.clouds import CloudMask, read_mask
-from skytally.imagery.ground import pixel_steps_m
 from skytally.imagery.metadata import file_path, read_metadata
 from skytally.imagery.mosaic import Mosaic, Stack, Tile
 from skytally.imagery.pansharpen import Pansharpened
@@ -130,7 +129,7 @@ def _upright(pixels: Pixels) -> Pixels:
     grid = pixels.grid
     if grid.crs is None:
         return pixels
-    across, down = pixel_steps_m(grid)
+    across, down = grid.steps_m
     if abs(across @ down) <= _MOST_SKEW * np.hypot(*across) * np.hypot(*down):
         return pixels
     slid = replace(
@@ -144,7 +143,7 @@ def _upright(pixels: Pixels) -> Pixels:
 def _pixel_m(grid: Grid, raster: Raster, gsd_m: float | None) -> tuple[float, float]:
     name = raster.href
     if grid.crs is not None:
-        width_m, height_m = np.hypot(*pixel_steps_m(grid).T).tolist()
+        width_m, height_m = np.hypot(*grid.steps_m.T).tolist()
         if not math.isfinite(width_m + height_m):
             raise ImageryError(
                 f"{name} lies outside the range of its CRS. Mend its georeferencing."

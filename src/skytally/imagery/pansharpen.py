@@ -17,15 +17,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from skytally.errors import ImageryError
-from skytally.imagery.ground import pixel_steps_m
 from skytally.imagery.pixels import Block, Grid, Mask, Pixels, Rect, both_valid, sample_rects
 from skytally.imagery.raster import Raster
 from skytally.imagery.regions import outside_collar
 from skytally.imagery.regrid import between
+from skytally.imagery.resample import warped, warped_mask
 
 Plane = NDArray[np.float32]
 
@@ -81,8 +82,6 @@ class Pansharpened:
         self._ms.close()
 
     def read(self, rect: Rect) -> Block:
-        import cv2
-
         shape = rect.height, rect.width
         corners = between(rect.corners, self.grid, self._ms.grid)
         needed = Rect.around(corners, 3 * _REACH_PX + 1).clipped(self._ms.grid.rect)
@@ -94,7 +93,7 @@ class Pansharpened:
         inner = rect.within(pan.rect)
         valid = both_valid(
             None if pan.valid is None else pan.valid[inner],
-            _warped_mask(colours_valid, needed, corners, rect),
+            _valid_on(colours_valid, needed, corners, rect),
         )
 
         weights = self.weights
@@ -104,15 +103,15 @@ class Pansharpened:
         if (known := both_valid(colours_valid, pan.coarse_valid)) is not None:
             missed[~known] = 0
         intensity += cv2.GaussianBlur(missed, (2 * _REACH_PX + 1,) * 2, _BROAD_SIGMA_PX)
-        detail = pan.fine[inner] - _warped(intensity, corners, rect, cv2.INTER_CUBIC)
+        detail = pan.fine[inner] - warped(intensity, corners, rect.size, cv2.INTER_CUBIC)
         level = np.maximum(intensity, abs(weights.pan_mean) / 20 + 1e-12)
         planes = []
         for band in self._bands:
             colour = np.ascontiguousarray(coarse[..., band])
             most = 4 * abs(float(weights.band_means[band])) / (abs(weights.pan_mean) + 1e-12)
             gain = ((colour / level).clip(0, most) + float(weights.gains[band])) / 2
-            plane = _warped(colour, corners, rect, cv2.INTER_CUBIC)
-            cv2.accumulateProduct(_warped(gain, corners, rect, cv2.INTER_LINEAR), detail, plane)
+            plane = warped(colour, corners, rect.size, cv2.INTER_CUBIC)
+            cv2.accumulateProduct(warped(gain, corners, rect.size, cv2.INTER_LINEAR), detail, plane)
             planes.append(self._stored(plane))
         values = cv2.merge(planes).reshape(*shape, -1)
         if valid is None or valid.all():
@@ -140,8 +139,6 @@ class _PanWindow:
     @classmethod
     def under(cls, pan: Pixels, ms_grid: Grid, ms_rect: Rect, also: Rect | None = None) -> Self:
         """What lies under a multispectral window; `rect` takes in the pan's window `also` too."""
-        import cv2
-
         corners = between(ms_rect.corners, ms_grid, pan.grid)
         ratio = float(np.hypot(*(corners[1] - corners[0]))) / ms_rect.width
         points = corners if also is None else np.vstack([corners, also.corners])
@@ -152,8 +149,8 @@ class _PanWindow:
         corners -= rect[:2]
         # With the interpolation, this blurs as much as averaging over a multispectral pixel.
         blurred = cv2.GaussianBlur(fine, (0, 0), max((ratio**2 - 4) / 12, 0.01) ** 0.5)
-        coarse = _warped(blurred, corners, ms_rect, cv2.INTER_LINEAR)
-        return cls(rect, fine, valid, coarse, _warped_mask(valid, rect, corners, ms_rect))
+        coarse = warped(blurred, corners, ms_rect.size, cv2.INTER_LINEAR)
+        return cls(rect, fine, valid, coarse, _valid_on(valid, rect, corners, ms_rect))
 
 
 def _name(source: Pixels) -> str:
@@ -179,7 +176,7 @@ def _check_pair(pan: Pixels, ms: Pixels) -> None:
 
 
 def _side_m(grid: Grid) -> float:
-    return float(np.hypot(*pixel_steps_m(grid).T).mean())
+    return float(np.hypot(*grid.steps_m.T).mean())
 
 
 def _read_data(source: Pixels, rect: Rect) -> Block:
@@ -199,8 +196,6 @@ def _read_data(source: Pixels, rect: Rect) -> Block:
 
 def _filled(values: NDArray[Any], valid: Mask | None) -> Plane:
     """Float values, with the data carried a little way into the gaps so that no dark rim forms."""
-    import cv2
-
     filled = values.astype(np.float32)
     if valid is None:
         return filled
@@ -212,30 +207,14 @@ def _filled(values: NDArray[Any], valid: Mask | None) -> Plane:
     return filled
 
 
-def _warped(
-    plane: NDArray[Any], corners: NDArray[np.float64], rect: Rect, method: int, pad: bool = True
-) -> NDArray[Any]:
-    """`plane` on the pixels of `rect`, whose corners lie at `corners` in it."""
-    import cv2
-
-    across, down = (corners[1] - corners[0]) / rect.width, (corners[3] - corners[0]) / rect.height
-    matrix = np.column_stack([across, down, corners[0] + (across + down) / 2 - 0.5])
-    border = cv2.BORDER_REPLICATE if pad else cv2.BORDER_CONSTANT
-    size = rect.width, rect.height
-    return cv2.warpAffine(plane, matrix, size, None, method | cv2.WARP_INVERSE_MAP, border)
-
-
-def _warped_mask(
+def _valid_on(
     valid: Mask | None, read: Rect, corners: NDArray[np.float64], rect: Rect
 ) -> Mask | None:
-    import cv2
-
     if valid is None:
         if (corners >= 0).all() and (corners <= [read.width, read.height]).all():
             return None
         valid = np.ones((read.height, read.width), bool)
-    levels = np.ascontiguousarray(valid).view(np.uint8)
-    moved = _warped(levels, corners, rect, cv2.INTER_NEAREST, pad=False).view(bool)
+    moved = warped_mask(valid, corners, rect.size)
     return None if moved.all() else moved
 
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
+
+from skytally.boxes.affine import applied
+from skytally.boxes.ground import pixel_steps_m
 
 Mask = NDArray[np.bool_]
 
@@ -34,6 +38,10 @@ class Rect(NamedTuple):
     @property
     def height(self) -> int:
         return self.y1 - self.y0
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
     @property
     def is_empty(self) -> bool:
@@ -75,17 +83,17 @@ class Grid:
     def rect(self) -> Rect:
         return Rect(0, 0, self.width, self.height)
 
+    @cached_property
+    def steps_m(self) -> NDArray[np.float64]:
+        """The metres east and north that one column and one row cover, in its middle."""
+        assert self.crs is not None
+        return pixel_steps_m(self.width, self.height, self.transform, self.crs)
+
     def to_map(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         return applied(self.transform, points)
 
     def to_pixels(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         return applied(~self.transform, points)
-
-
-def applied(affine: Affine, points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(..., 2) points through an affine transform."""
-    a, b, c, d, e, f = affine[:6]
-    return points @ np.array([[a, d], [b, e]]) + np.array([c, f])
 
 
 class Block(NamedTuple):

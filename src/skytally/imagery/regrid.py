@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes.ground import reproject
 from skytally.imagery.pixels import Block, Grid, Pixels, Rect
+from skytally.imagery.resample import warped, warped_mask
 
 
 def between(points: NDArray[np.float64], source: Grid, target: Grid) -> NDArray[np.float64]:
@@ -48,7 +49,7 @@ class Regridded:
     def read(self, rect: Rect) -> Block:
         corners = between(rect.corners, self.grid, self.source.grid)
         exact = Rect.around(corners)
-        aligned = (exact.width, exact.height) == (rect.width, rect.height)
+        aligned = exact.size == rect.size
         aligned = aligned and np.allclose(corners, exact.corners, rtol=0, atol=0.01)
         needed = (exact if aligned else exact.grown(2)).clipped(self.source.grid.rect)
         if needed.is_empty:
@@ -63,23 +64,12 @@ class Regridded:
         )
 
     def _warped(self, block: Block, corners: NDArray[np.float64], rect: Rect, cubic: bool) -> Block:
-        across, down = (
-            (corners[1] - corners[0]) / rect.width,
-            (corners[3] - corners[0]) / rect.height,
-        )
-        # OpenCV counts from pixel centres.
-        matrix = np.column_stack([across, down, corners[0] + (across + down) / 2 - 0.5])
-
-        def warp(image: NDArray[Any], method: int, border: int) -> NDArray[Any]:
-            flags = method | cv2.WARP_INVERSE_MAP
-            return cv2.warpAffine(image, matrix, (rect.width, rect.height), None, flags, border)
-
         values, valid = block
         known = np.ones(values.shape[:2], bool) if valid is None else valid
         if valid is not None:
             values = np.where(valid[..., None], values, values.dtype.type(0))
         if values.dtype not in (np.uint8, np.uint16):
             values = values.astype(np.float32)
-        moved = warp(values, cv2.INTER_CUBIC if cubic else cv2.INTER_NEAREST, cv2.BORDER_REPLICATE)
-        inside = warp(known.view(np.uint8), cv2.INTER_NEAREST, cv2.BORDER_CONSTANT).view(bool)
+        moved = warped(values, corners, rect.size, cv2.INTER_CUBIC if cubic else cv2.INTER_NEAREST)
+        inside = warped_mask(known, corners, rect.size)
         return Block(moved.reshape(rect.height, rect.width, -1), None if inside.all() else inside)

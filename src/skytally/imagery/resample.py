@@ -40,3 +40,28 @@ def resized(image: NDArray[Any], width: int, height: int) -> NDArray[Any]:
 def resized_mask(mask: Mask, width: int, height: int) -> Mask:
     levels = np.ascontiguousarray(mask).view(np.uint8)
     return cv2.resize(levels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+
+
+def warped(
+    image: NDArray[Any],
+    corners: NDArray[np.float64],
+    size: tuple[int, int],
+    method: int,
+    border: int = cv2.BORDER_REPLICATE,
+) -> NDArray[Any]:
+    """A new image of this width and height, whose `Rect.corners` lie at `corners` in `image`."""
+    across, down = (corners[1] - corners[0]) / size[0], (corners[3] - corners[0]) / size[1]
+    # OpenCV counts from pixel centres.
+    matrix = np.column_stack([across, down, corners[0] + (across + down) / 2 - 0.5])
+    return cv2.warpAffine(image, matrix, size, None, method | cv2.WARP_INVERSE_MAP, border)
+
+
+def warped_mask(
+    mask: Mask,
+    corners: NDArray[np.float64],
+    size: tuple[int, int],
+    border: int = cv2.BORDER_CONSTANT,
+) -> Mask:
+    """As `warped`. By default, what lies past the edge is false."""
+    levels = np.ascontiguousarray(mask).view(np.uint8)
+    return warped(levels, corners, size, cv2.INTER_NEAREST, border).view(bool)

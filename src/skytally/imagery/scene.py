@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.imagery.clouds import CloudMask
-from skytally.imagery.ground import pixel_steps_m
 from skytally.imagery.mosaic import Mosaic
 from skytally.imagery.pixels import Block, Grid, Mask, Pixels, Rect, both_valid
 from skytally.imagery.regions import outside_collar
@@ -122,7 +121,7 @@ class Scene:
         pixels = np.linalg.inv(np.reshape(self.transform.column_vectors[:2], (2, 2)))
         if self.crs is None:
             return pixels @ np.diag([self.pixel_m[0], -self.pixel_m[1]])
-        return pixels @ pixel_steps_m(self.pixels.grid)
+        return pixels @ self.pixels.grid.steps_m
 
     @cached_property
     def stretch(self) -> Stretch | None:

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from skytally.errors import InputError
+from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES
 from skytally.imagery import stac
 from skytally.imagery.metadata import file_path, stac_document
 from skytally.imagery.source import SceneSource
 
-__all__ = ["SceneSource", "find_scenes"]
-
-_RASTERS = (*stac.RASTER_SUFFIXES, ".png", ".jpg", ".jpeg", ".webp", ".bmp")
+_RASTERS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES)
 _JSON = (".json", ".geojson")
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".jgw", ".pgw", ".wld", ".prj", ".imd", ".rpb")
 _NOT_SCENES = re.compile(r"^(PREVIEW|ICON)_|[-_]BROWSE\.|[-_]LAYOUT\.|_udm2?(_clip)?\.")

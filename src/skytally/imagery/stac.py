@@ -13,10 +13,10 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from skytally.errors import InputError
 from skytally.files.limits import check_file
+from skytally.files.suffixes import RASTER_SUFFIXES
 from skytally.imagery.metadata import Json, band_names, file_path, stac_metadata
 from skytally.imagery.source import SceneSource
 
-RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".vrt", ".img", ".ntf", ".nitf")
 MAX_ITEMS = 100_000
 MAX_STAC_MB = 500
 

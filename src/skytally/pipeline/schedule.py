@@ -23,8 +23,6 @@ from skytally.pipeline.windows import Window
 from skytally.pipeline.work import run_windows
 from skytally.progress import Advance, progress_bar
 
-__all__ = ["Input", "Plan", "detect_scene", "scan_scenes"]
-
 _BLOCK_CACHE_BYTES = 64 << 20
 """Holds the tiles that neighbouring windows share. GDAL's default is 5% of all memory."""
 

@@ -17,7 +17,7 @@ from skytally.datasets import Dataset
 from skytally.datasets.cdsi import SMALL_PX2
 from skytally.datasets.dataset import SPLITS
 from skytally.datasets.statistics import box_sides_px, lengths_m, places
-from skytally.report.scores.style import COLOURS, GUIDE, chart, series
+from skytally.report.style import COLOURS, GUIDE, chart, series
 
 _MOST_CLASSES = 25
 _MOST_PLACES = 6

@@ -16,7 +16,7 @@ from skytally.datasets.sampling import example_chip
 from skytally.errors import DataWarning, InputError
 from skytally.report.dataset_figures import class_figure, embedding_figure, map_figure, size_figure
 from skytally.report.page import data_uri, render
-from skytally.report.scores.style import save_figures
+from skytally.report.style import save_figures
 
 _FIGURES = "report_figures"
 _EXAMPLES = 4

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from skytally.evaluation.choice import rank_correlation
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
+from skytally.report.headings import DECIMALS, HEADINGS
 from skytally.report.page import figure_uri, render
-from skytally.report.scores.headings import DECIMALS, HEADINGS
-from skytally.report.scores.style import chart
+from skytally.report.style import chart
 
 _KEYS = "strategy", "test", "model"
 _HEADINGS = HEADINGS | {"test": "tested on", "conf": "threshold", "trained_on": "trained on"}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skytally.boxes import Detections
-from skytally.datasets import ImageInfo
+from skytally.datasets import ImageInfo, load_image
 from skytally.evaluation.boxes import BoxMetrics, BoxScores
 from skytally.files.output import PathLike, staged_folder
 
@@ -152,10 +152,4 @@ def _as_dict(scores: BoxScores) -> dict[str, Any]:
 
 
 def _read(image: ImageInfo, rect: Rect) -> Image:
-    from skytally.datasets.dataset import Crop
-    from skytally.datasets.pixels import load_image
-
-    whole = image.crop or Crop(0, 0, image.width, image.height)
-    crop = replace(whole, x0=whole.x0 + rect.x0, y0=whole.y0 + rect.y0)
-    window = replace(image, width=rect.width, height=rect.height, crop=crop, labelled_area=None)
-    return load_image(window).rgb
+    return load_image(image.window(rect.x0, rect.y0, rect.width, rect.height)).rgb

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from skytally.boxes import Detections
+from skytally.boxes.groups import rows_by_value
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS, Contest
 from skytally.files.output import PathLike, staged_folder
 from skytally.files.tables import write_csv
@@ -109,7 +110,7 @@ class Comparison:
         sites, labels = contest.bench.sites, contest.bench.labels
 
         def by_site(boxes: Detections) -> list[Detections]:
-            rows = pd.Series(boxes.columns["image"]).groupby(boxes.columns["image"]).indices
+            rows = rows_by_value(boxes.columns["image"])
             parts = (boxes[rows.get(site.name, np.empty(0, int))] for site in sites)
             return [
                 replace(p, corners=p.corners / s.pixel_m) for p, s in zip(parts, sites, strict=True)

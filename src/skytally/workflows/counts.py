@@ -14,9 +14,9 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
+from skytally.files.layers import write_features
 from skytally.files.output import PathLike, check_free, staged_folder
 from skytally.files.tables import write_csv
-from skytally.files.vehicles import write_features
 from skytally.pipeline import Failure
 from skytally.report.counts import PICTURE_FOLDER, Atlas, CountReport
 from skytally.workflows.detect import Vehicles

@@ -10,9 +10,9 @@ import numpy as np
 
 from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset, read_dataset, write_dataset
+from skytally.datasets.headers import pixel_sides_m
 from skytally.datasets.labels import moved
 from skytally.datasets.pairing import on_common_ground, with_fields
-from skytally.datasets.pixels import pixel_sides_m
 from skytally.datasets.sampling import strata, stratified_sample
 from skytally.datasets.write import check_output
 from skytally.errors import InputError

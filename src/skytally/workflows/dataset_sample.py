@@ -20,7 +20,6 @@ from skytally.boxes.ground import WGS84
 from skytally.datasets import Dataset, Drop, ImageInfo
 from skytally.datasets.dataset import FieldValue
 from skytally.datasets.labels import MODEL
-from skytally.datasets.sampling import SceneFilter, whole_chips
 from skytally.datasets.write import WRITERS, check_output, fill_folder, staged_dataset, with_paths
 from skytally.detectors import Detector, Image
 from skytally.detectors.load import Model, load_detector
@@ -28,10 +27,12 @@ from skytally.errors import DataWarning, ImageryError, InputError
 from skytally.files.output import PathLike
 from skytally.files.vehicles import write_detections
 from skytally.imagery import Grid, Rect, Scene, open_scene
+from skytally.imagery.chips import SceneFilter, whole_chips
 from skytally.imagery.clouds import read_mask
 from skytally.imagery.metadata import Metadata, read_metadata
 from skytally.imagery.pixels import Block
-from skytally.imagery.sources import SceneSource, find_scenes
+from skytally.imagery.source import SceneSource
+from skytally.imagery.sources import find_scenes
 from skytally.pipeline import detect_scene
 from skytally.progress import progress_bar
 

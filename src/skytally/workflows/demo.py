@@ -7,9 +7,9 @@ import rasterio
 import shapely
 from affine import Affine
 
+from skytally.boxes.affine import applied
 from skytally.files.output import PathLike, check_free, staged_folder
 from skytally.files.vehicles import write_detections
-from skytally.imagery.pixels import applied
 from skytally.imagery.synthetic import draw_car_park
 from skytally.workflows.count import count
 from skytally.workflows.counts import FILES, Counts

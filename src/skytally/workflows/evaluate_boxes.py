@@ -15,6 +15,7 @@ from skytally.errors import DataWarning, InputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.frames import Match, common_match, repeated_ground
 from skytally.files.output import PathLike
+from skytally.machine import collector_paused
 from skytally.workflows.box_evaluation import BoxEvaluation
 from skytally.workflows.naming import named
 from skytally.workflows.predictions import beside_vectors, image_positions, in_dataset
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from skytally.workflows.predictions import Predictions
     from skytally.workflows.truth import Truth
     from skytally.zones.reading import ZoneSource
-from skytally.machine import collector_paused
 
 _MOST_OUTSIDE = 0.25
 
@@ -179,9 +179,9 @@ def _check_extents(name: str, labels: Detections, found: Detections) -> None:
 
 
 def _scene_images(scenes: PathLike) -> list[ImageInfo]:
-    from skytally.datasets.pixels import probed
+    from skytally.datasets.headers import probed
     from skytally.datasets.read import open_source
-    from skytally.datasets.source import IMAGE_SUFFIXES
+    from skytally.files.suffixes import IMAGE_SUFFIXES
 
     files = open_source(scenes).files(*IMAGE_SUFFIXES)
     images = [probed(ImageInfo(file.name, path=file), on_map=True) for file in files]
@@ -192,7 +192,7 @@ def _scene_images(scenes: PathLike) -> list[ImageInfo]:
 
 
 def _in_metres(boxes: Detections, images: Sequence[ImageInfo]) -> Detections:
-    from skytally.datasets.pixels import pixel_sides_m
+    from skytally.datasets.headers import pixel_sides_m
 
     if unknown := [image.name for image in images if not (image.gsd_m or image.crs)]:
         raise _no_pixel_size(unknown[0])

@@ -14,6 +14,7 @@ from skytally.boxes.ground import measured
 from skytally.boxes.overlap import PICTURE_COLUMNS
 from skytally.errors import InputError
 from skytally.files import vehicles
+from skytally.files.layers import driver_for
 from skytally.files.output import PathLike, check_free, staged_file
 from skytally.workflows.detect import Vehicles
 
@@ -49,7 +50,7 @@ def fuse(
         raise InputError("There is nothing to fuse. Give a file of vehicles for each model.")
     check_fusion(len(sources), method, iou, votes)
     if output is not None:
-        vehicles.driver_for(output)
+        driver_for(output)
         check_free([output], overwrite)
     parts = [_read(source, number) for number, source in enumerate(sources, 1)]
     _check_pictures(parts)

@@ -16,7 +16,7 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from skytally.errors import OutputError
-from skytally.files.output import PathLike, staged_file
+from skytally.files.output import PathLike, check_apart, staged_file
 from skytally.imagery.bands import choose_bands, parse_bands
 from skytally.imagery.metadata import read_metadata
 from skytally.imagery.pansharpen import Pansharpened
@@ -46,8 +46,7 @@ def pansharpen(
     """
     if Path(output).suffix.lower() not in (".tif", ".tiff"):
         raise OutputError(f"{output}: end the name in .tif.")
-    if Path(output).resolve() in (Path(pan).resolve(), Path(ms).resolve()):
-        raise OutputError(f"{output} is one of the images being read. Choose another name.")
+    check_apart([output], [pan, ms])
     with (
         staged_file(output, overwrite) as scratch,
         closing(Raster(os.fspath(pan))) as fine,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.boxes.neighbours import Indices, codes
+from skytally.boxes.groups import Indices, codes
 from skytally.datasets import Dataset, ImageInfo
 from skytally.detectors.saved import Picture, is_in_pixels, read_predictions
 from skytally.errors import DataWarning, InputError

@@ -162,8 +162,8 @@ def _described(found: Detections, scan: Scan) -> Detections:
     found = found[np.argsort(-found.score, kind="stable")].with_columns(scene=scan.name)
     if found.crs is not None:
         return measured(found)
-    a, b, c, d = (found.corners @ scan.ground.to_metres).transpose(1, 0, 2)
-    return with_sides(found, (b - a + c - d) / 2, (d - a + c - b) / 2)
+    first, second = found.sides
+    return with_sides(found, first @ scan.ground.to_metres, second @ scan.ground.to_metres)
 
 
 def common_crs(frames: Iterable[str | None]) -> str | None:

@@ -9,14 +9,15 @@ from typing import Any
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, read_dataset
-from skytally.datasets.pixels import probed
-from skytally.datasets.source import IMAGE_SUFFIXES, Listing
+from skytally.datasets.headers import probed
+from skytally.datasets.source import Listing
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.device import check_device
 from skytally.errors import InputError, require
 from skytally.files.output import PathLike, check_free
+from skytally.files.suffixes import IMAGE_SUFFIXES
 from skytally.training.checks import check_trainable
-from skytally.training.result import TrainingResult
+from skytally.workflows.training_result import TrainingResult
 
 Data = PathLike | Dataset
 
@@ -94,8 +95,9 @@ def train(
         require(module, "train")
     check_device(device)
     from skytally.training.builtin.job import train_builtin
+    from skytally.training.builtin.run import MODEL
 
-    return train_builtin(
+    outcome = train_builtin(
         training,
         validation,
         extra,
@@ -105,6 +107,7 @@ def train(
         settings=chosen,
         overwrite=overwrite,
     )
+    return TrainingResult(folder / MODEL, folder, outcome.before, outcome.after)
 
 
 def _vehicles(dataset: Dataset, classes: str | Sequence[str] | None) -> Dataset:

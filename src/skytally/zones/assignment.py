@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
-from skytally.boxes.neighbours import Indices, expand
+from skytally.boxes.groups import Indices, expand
 from skytally.errors import InputError
 from skytally.zones.shapes import Shapes
 from skytally.zones.strips import Strips

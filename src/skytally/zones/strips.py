@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.boxes.neighbours import Indices, expand
+from skytally.boxes.groups import Indices, expand
 
 _SLACK = 1e-9
 

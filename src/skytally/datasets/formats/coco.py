@@ -16,10 +16,11 @@ import numpy as np
 from skytally.boxes.detections import Detections, Floats
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo
 from skytally.datasets.formats.records import FORMAT_VERSION, from_record, load_json, to_record
+from skytally.datasets.headers import probed
 from skytally.datasets.labels import MODEL, horizontal_boxes, is_turned, with_boxes
-from skytally.datasets.pixels import probed
-from skytally.datasets.source import GEO_SUFFIXES, VERSION_KEY, Source, split_named
+from skytally.datasets.source import VERSION_KEY, Source, split_named
 from skytally.errors import InputError
+from skytally.files.suffixes import GEO_SUFFIXES
 
 MODEL_LABELLED = "model-labelled"
 _CHUNK = 50_000

@@ -12,24 +12,18 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import shapely
-from affine import Affine
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo
+from skytally.datasets.headers import pixel_sides_m, probed
 from skytally.datasets.labels import MODEL
-from skytally.datasets.pixels import pixel_sides_m, probed
 from skytally.datasets.rings import holds, to_rings
-from skytally.datasets.source import (
-    GEO_SUFFIXES,
-    IMAGE_SUFFIXES,
-    VECTOR_SUFFIXES,
-    Source,
-    split_named,
-)
+from skytally.datasets.source import Source, split_named
 from skytally.errors import InputError
+from skytally.files.suffixes import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 from skytally.files.tables import column_key
 from skytally.files.vectors import placed, read_vector
-from skytally.files.vehicles import from_geodataframe
+from skytally.files.vehicles import CLASS_FIELDS, from_geodataframe
 
 AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
 MASK_CLASSES = ("ignore", "mask", "unlabelled", "unlabeled")
@@ -40,7 +34,6 @@ _NEAR_M = 8
 # A box drawn level on a map is turned this far at most by a change to a UTM grid.
 _LEVEL_DEG = 3
 _LONGEST_VEHICLE_M = 30
-_CLASS_FIELDS = ("class", "class_name", "category", "label")
 TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
 
 
@@ -139,7 +132,7 @@ def _features(path: Path) -> gpd.GeoDataFrame:
     fields = frame.drop(columns=frame.geometry.name).rename(columns=column_key)
     fields = fields.loc[:, ~fields.columns.duplicated()]
     frame = gpd.GeoDataFrame(fields, geometry=shapes).explode(ignore_index=True)
-    key = next((key for key in _CLASS_FIELDS if key in frame), None)
+    key = next((key for key in CLASS_FIELDS if key in frame), None)
     names = frame[key].astype("string").fillna("").map(column_key) if key else frame.geom_type
     kinds = [names.isin(AREA_CLASSES), names.isin(MASK_CLASSES)]
     frame["kind"] = np.select(kinds, ["area", "mask"], "vehicle")
@@ -150,15 +143,10 @@ def _features(path: Path) -> gpd.GeoDataFrame:
 
 def _on_image(frame: gpd.GeoDataFrame, image: ImageInfo) -> gpd.GeoDataFrame:
     """The features near an image, in its pixels."""
-    to_map = Affine(*image.transform or ())
     outline = shapely.segmentize(shapely.box(0, 0, image.width, image.height), image.width / 8)
-    footprint = gpd.GeoSeries([outline], crs=image.crs).affine_transform(to_map.to_shapely())
+    footprint = gpd.GeoSeries([shapely.transform(outline, image.on_map)], crs=image.crs)
     near = frame.iloc[np.sort(frame.sindex.query(footprint.to_crs(frame.crs).iloc[0]))]
-    a, b, c, d, e, f = tuple(~to_map)[:6]
-    shapes = shapely.transform(
-        near.geometry.to_crs(image.crs).to_numpy(),
-        lambda xy: xy @ np.array([[a, d], [b, e]]) + [c, f],
-    )
+    shapes = shapely.transform(near.geometry.to_crs(image.crs).to_numpy(), image.in_pixels)
     return gpd.GeoDataFrame(near.drop(columns="geometry"), geometry=shapes)
 
 

@@ -15,13 +15,12 @@ def write_label_files(
     template: str,
     columns: Sequence[np.ndarray],
     place: Callable[[ImageInfo], Path],
-    header: Callable[[ImageInfo], str] = lambda image: "",
 ) -> None:
     """Fill the %-template with each label's values in `columns`."""
     line = template + "\n"
     paths = [place(image) for image in dataset.images]
     for folder in {path.parent for path in paths}:
         folder.mkdir(parents=True, exist_ok=True)
-    for image, path, rows in zip(dataset.images, paths, dataset.label_rows, strict=True):
+    for path, rows in zip(paths, dataset.label_rows, strict=True):
         values = zip(*(column[rows].tolist() for column in columns), strict=True)
-        path.write_bytes((header(image) + "".join([line % row for row in values])).encode())
+        path.write_bytes("".join([line % row for row in values]).encode())

@@ -16,15 +16,9 @@ from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.formats.lines import write_label_files
 from skytally.datasets.formats.records import Sidecar, write_sidecar
 from skytally.datasets.labels import horizontal_boxes
-from skytally.datasets.source import (
-    IMAGE_SUFFIXES,
-    Listing,
-    Source,
-    leaves_dataset,
-    read_text,
-    records,
-)
+from skytally.datasets.source import Listing, Source, leaves_dataset, read_text, records
 from skytally.errors import InputError
+from skytally.files.suffixes import IMAGE_SUFFIXES
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels.txt")
 _LARGEST_SHARE = 2

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
-from skytally.boxes.neighbours import Indices, close_pairs
+from skytally.boxes.groups import Indices
+from skytally.boxes.neighbours import close_pairs
 from skytally.detectors.builtin.model import ModelInfo
 
 LENGTH_PX, WIDTH_PX = 16.0, 7.0

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from skytally.evaluation.boxes import Breakdown
 from skytally.evaluation.verdicts import RECALLS
-from skytally.report.scores.style import chart
+from skytally.report.style import chart
 
 _FILLS = ("#ffffff", "#e4e8ee", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#f0c040")
 _PANELS_PER_ROW = 3

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from skytally.evaluation.contest import Contest
 from skytally.report.scores.box_figures import breakdown_figure
 from skytally.report.scores.count_figures import zone_figures
-from skytally.report.scores.style import GUIDE, chart, series
+from skytally.report.style import GUIDE, chart, series
 
 _TITLES = {
     "mean_abs_rel_error": "Mean absolute relative error",

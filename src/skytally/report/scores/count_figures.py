@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from skytally.report.scores.style import GUIDE, chart, series
+from skytally.report.style import GUIDE, chart, series
 
 MOST_NAMED_ZONES = 40
 

@@ -20,7 +20,7 @@ from skytally.boxes import Detections
 from skytally.detectors import Image
 from skytally.imagery.pixels import Rect
 from skytally.report.page import data_uri
-from skytally.report.scores.style import chart
+from skytally.report.style import chart
 
 _LOOKS: dict[str, dict[str, Any]] = {
     "found": {"colour": "#00e5ff", "width": 0.5},

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
+from skytally.report.headings import DECIMALS, HEADINGS
 from skytally.report.page import render
-from skytally.report.scores.headings import DECIMALS, HEADINGS
-from skytally.report.scores.style import save_figures
+from skytally.report.style import save_figures
 
 if TYPE_CHECKING:
     from skytally.report.scores.overlays import MarkedImage

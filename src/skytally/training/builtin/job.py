@@ -16,10 +16,16 @@ from skytally.files.output import PathLike
 from skytally.training.builtin.pictures import Shelf
 from skytally.training.builtin.recipe import make_recipe
 from skytally.training.builtin.record import RunRecord
-from skytally.training.builtin.run import MODEL, Material, check_complete, run, starting_point
+from skytally.training.builtin.run import (
+    MODEL,
+    Material,
+    Outcome,
+    check_complete,
+    run,
+    starting_point,
+)
 from skytally.training.builtin.slicing import slice_dataset
 from skytally.training.builtin.split import split
-from skytally.training.result import TrainingResult
 
 
 def train_builtin(
@@ -32,7 +38,7 @@ def train_builtin(
     device: str,
     settings: Mapping[str, Any],
     overwrite: bool,
-) -> TrainingResult:
+) -> Outcome:
     """With no `val`, part of `train` is set aside, unless the threshold is given."""
     weights = _weights(init)
     recipe = make_recipe(settings, scratch=weights is None, cuda=device != "cpu")
@@ -72,7 +78,7 @@ def train_builtin(
             DataWarning,
             stacklevel=3,
         )
-    return TrainingResult(folder / MODEL, folder, outcome.before, outcome.after)
+    return outcome
 
 
 def _weights(init: PathLike | None) -> Path | None:

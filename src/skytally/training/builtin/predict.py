@@ -20,7 +20,7 @@ from skytally.detectors.builtin.views import Head, averaged, padded
 from skytally.evaluation.boxes import BoxScores
 from skytally.training.builtin.pictures import DOUBTFUL, Picture, as_labels, centres, outlines
 from skytally.training.builtin.precision import mixed_precision
-from skytally.training.result import Validation
+from skytally.training.validation import Validation
 
 MATCH_M = 2.0
 """A vehicle is found if a detection's centre is this near to its own."""

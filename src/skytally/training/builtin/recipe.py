@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, get_type_hints
 
 from skytally.errors import InputError
+from skytally.training.settings import Rules
 
-_CHOICES = {"size": ("slim", "wide"), "clock": ("wall", "cpu")}
-_SHARES = "conf", "pool_share", "synthetic_share"
-_MAY_BE_ZERO = "seed", "synthetic_scenes", "pool_share", "synthetic_share"
+_RULES = Rules(
+    may_be_zero=("seed", "synthetic_scenes", "pool_share", "synthetic_share"),
+    below_one=("conf", "pool_share", "synthetic_share"),
+    choices={"size": ("slim", "wide"), "clock": ("wall", "cpu")},
+    sides_px={"crop_px": (16, 64, 1024)},
+)
 
 
 @dataclass(frozen=True)
@@ -49,28 +52,12 @@ def make_recipe(given: Mapping[str, Any], *, scratch: bool, cuda: bool) -> Recip
         recipe = replace(recipe, batch=128, crop_px=192, teacher_batch=48)
     if not given.keys() & {"minutes", "steps", "epochs"}:
         recipe = replace(recipe, minutes=15 if scratch else 5)
-    for key, value in given.items():
-        _check(key, value)
-    return replace(recipe, **given)
-
-
-def _check(key: str, value: Any) -> None:
     kinds = get_type_hints(Recipe)
-    if key not in kinds:
-        known = ", ".join(field.name for field in fields(Recipe))
-        raise InputError(f"{key!r} is not a setting of the built-in network. Use one of {known}.")
-    kind, is_number = kinds[key], type(value) in (int, float)
-    if not isinstance(value, kind) and not (is_number and isinstance(0.0, kind)):
-        remedy = "true or false" if kind is bool else "text" if isinstance("", kind) else None
-        remedy = remedy or ("a number" if isinstance(0.0, kind) else "a whole number")
-    elif key in _CHOICES and value not in _CHOICES[key]:
-        remedy = " or ".join(_CHOICES[key])
-    elif is_number and not (0 < value < math.inf or (value == 0 and key in _MAY_BE_ZERO)):
-        remedy = "a number above 0"
-    elif key in _SHARES and value is not None and value >= 1:
-        remedy = "a number below 1"
-    elif key == "crop_px" and (value % 16 or not 64 <= value <= 1024):
-        remedy = "a multiple of 16 from 64 to 1024"
-    else:
-        return
-    raise InputError(f"{key} cannot be {value!r}. Give {remedy}.")
+    for key, value in given.items():
+        if key not in kinds:
+            known = ", ".join(kinds)
+            raise InputError(
+                f"{key!r} is not a setting of the built-in network. Use one of {known}."
+            )
+        _RULES.check(key, value, kinds[key])
+    return replace(recipe, **given)

@@ -37,7 +37,7 @@ from skytally.training.builtin.predict import (
 )
 from skytally.training.builtin.recipe import Recipe
 from skytally.training.builtin.stages import Stages
-from skytally.training.result import Validation
+from skytally.training.validation import Validation
 
 MODEL = "model.onnx"
 _SCRATCH_CONF = 0.35

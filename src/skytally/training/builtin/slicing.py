@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, open_pixels
 from skytally.datasets.dataset import Crop
+from skytally.datasets.headers import pixel_sides_m
 from skytally.datasets.labels import MODEL
-from skytally.datasets.pixels import area_mask, pixel_sides_m
+from skytally.datasets.pixels import area_mask
 from skytally.datasets.tiling import origin_of
 from skytally.detectors.builtin.decode import LARGE_M
 from skytally.machine import cores
@@ -58,7 +59,7 @@ def slice_dataset(dataset: Dataset, gsd_m: float, shelf: Shelf) -> list[Picture]
 
 def _pieces(image: ImageInfo, boxes: Detections, gsd_m: float) -> Iterator[Picture]:
     sides_m = pixel_sides_m(image)
-    whole = image.crop or Crop(0, 0, image.width, image.height)
+    whole = image.part_of_file
     old = np.array([whole.full_width, whole.full_height])
     full = np.maximum(np.round(old * sides_m / gsd_m), 1).astype(int)
     scale = full / old

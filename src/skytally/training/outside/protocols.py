@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, get_type_hints
 
 from skytally.errors import InputError
+from skytally.training.settings import Rules
 
 FINE_TUNING_LR = 0.001
 SIZES = {
@@ -22,9 +22,12 @@ SIZES = {
 """The Ultralytics families and their sizes, the default first."""
 
 _ORIENTED_FAMILIES = "yolo11", "yolo12", "yolo26"
-_MAY_BE_ZERO = "seed", "patience", "weight_decay", "overlap", "keep_empty", "mosaic", "workers"
-_SHARES = "overlap", "keep_empty", "mosaic", "conf", "nms_iou"
-_CHOICES = {"optimizer": ("SGD", "AdamW"), "clock": ("wall", "cpu")}
+_RULES = Rules(
+    may_be_zero=("seed", "patience", "weight_decay", "overlap", "keep_empty", "mosaic", "workers"),
+    shares=("overlap", "keep_empty", "mosaic", "conf", "nms_iou"),
+    choices={"optimizer": ("SGD", "AdamW"), "clock": ("wall", "cpu")},
+    sides_px={"tile_px": (32, 64, 4096)},
+)
 _OWNED = "data", "model", "project", "name", "save_dir", "resume", "device", "imgsz", "pretrained"
 
 
@@ -110,8 +113,7 @@ def protocol_for(arch: str, given: Mapping[str, Any], *, fine_tuning: bool) -> P
         shortened = (drop * own["epochs"] / protocol.epochs for drop in protocol.lr_drops)
         own.setdefault("lr_drops", tuple(shortened))
     for key, value in own.items():
-        if remedy := _remedy(key, value, kinds[key]):
-            raise InputError(f"{key} cannot be {value!r}. Give {remedy}.")
+        _RULES.check(key, value, kinds[key])
     extra = {key: value for key, value in given.items() if key not in own}
     protocol = replace(protocol, **own, extra=extra)
     if arch not in MMDETECTION and (protocol.lr_drops or protocol.backbone):
@@ -119,23 +121,3 @@ def protocol_for(arch: str, given: Mapping[str, Any], *, fine_tuning: bool) -> P
     if arch not in MMDETECTION and (taken := extra.keys() & _OWNED):
         raise InputError(f"skytally sets {min(taken)} itself. See docs/outside-trainers.md.")
     return protocol
-
-
-def _remedy(key: str, value: Any, kind: Any) -> str | None:
-    is_number = type(value) in (int, float)
-    if key == "lr_drops":
-        is_list = isinstance(value, tuple) and all(type(each) in (int, float) for each in value)
-        return None if is_list else "a list of epochs, such as [9, 16]"
-    if key in _CHOICES:
-        return None if value in _CHOICES[key] else " or ".join(_CHOICES[key])
-    if key == "backbone":
-        return None if isinstance(value, str) else "a file"
-    if not is_number or not (isinstance(value, kind) or isinstance(0.0, kind)):
-        return "a number" if isinstance(0.0, kind) else "a whole number"
-    if not (0 < value < math.inf or (value == 0 and key in _MAY_BE_ZERO)):
-        return "a number above 0"
-    if key in _SHARES and value > 1:
-        return "a number up to 1"
-    if key == "tile_px" and (value % 32 or not 64 <= value <= 4096):
-        return "a multiple of 32 from 64 to 4096"
-    return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo
-from skytally.datasets.pixels import probed
+from skytally.datasets.headers import probed
 from skytally.datasets.rings import holds
 from skytally.detectors.load import load_detector
 from skytally.evaluation.placing import in_images

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import shapely
-from affine import Affine
-from shapely.affinity import affine_transform
 
 from skytally.boxes import Detections
 from skytally.boxes.fusion import fuse_detections
+from skytally.boxes.groups import rows_by_value
 from skytally.datasets import Dataset
 from skytally.datasets.cdsi import car_classes
-from skytally.datasets.pixels import pixel_sides_m
+from skytally.datasets.headers import pixel_sides_m
 from skytally.errors import InputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
@@ -71,7 +70,7 @@ class Judge:
         return replace(boxes, corners=boxes.corners * sides_m)
 
     def _counts(self, boxes: Detections) -> Any:
-        rows = pd.Series(boxes.columns["image"]).groupby(boxes.columns["image"]).indices
+        rows = rows_by_value(boxes.columns["image"])
         return np.concatenate(
             [
                 np.bincount(
@@ -91,8 +90,7 @@ class Judge:
             if image.crs and image.transform:
                 ground = shapely.transform(labelled_pixels(image), image.on_map)
                 shapes = shapely.intersection(zones.over(ground, image.crs)[1], ground)
-                to_pixels = (~Affine(*image.transform)).to_shapely()
-                result[image.name] = np.array([affine_transform(s, to_pixels) for s in shapes])
+                result[image.name] = shapely.transform(shapes, image.in_pixels)
         if not any(map(len, result.values())):
             raise InputError(
                 f"No zone of {self._zones_file} is on an image of {self.dataset.name}."

@@ -1,27 +1,10 @@
-"""What `train` gives back."""
-
-from __future__ import annotations
+"""The result of `train`."""
 
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-
-@dataclass(frozen=True)
-class Validation:
-    """A threshold, and the scores at it on the validation ground."""
-
-    conf: float
-    f1: float
-    precision: float
-    recall: float
-    vehicles: int
-
-    def __str__(self) -> str:
-        return (
-            f"F1 {self.f1:.3f} (precision {self.precision:.3f}, recall {self.recall:.3f}) "
-            f"at a threshold of {self.conf:g}"
-        )
+from skytally.training.validation import Validation
 
 
 @dataclass(frozen=True)
