@@ -1,6 +1,8 @@
 """Checks on a file before it is read whole."""
 
+import re
 import zipfile
+from functools import reduce
 from pathlib import Path
 
 from skytally.errors import InputError
@@ -23,3 +25,19 @@ def check_file(path: PathLike, most_mb: int, most_unpacked_mb: int | None = None
                 f"{most_unpacked_mb or most_mb:,} MB. Split it."
             )
     return file
+
+
+def check_sheets(workbook: Path, most_cells: int) -> None:
+    """A sheet is held as a full rectangle, so one stray value far out can take all memory."""
+    if not zipfile.is_zipfile(workbook):
+        return
+    with zipfile.ZipFile(workbook) as archive:
+        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+            with archive.open(name) as sheet:
+                last = re.search(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"', sheet.read(4096))
+            columns = reduce(lambda n, letter: 26 * n + letter - 64, last[1], 0) if last else 0
+            if last and columns * int(last[2]) > most_cells:
+                raise InputError(
+                    f"A sheet of {workbook} runs to cell {(last[1] + last[2]).decode()}; the limit "
+                    f"is {most_cells:,} cells. Delete the rows and columns past the table."
+                )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -14,17 +14,17 @@ import pandas as pd
 import python_calamine
 
 from skytally.errors import InputError
-from skytally.files.limits import check_file
+from skytally.files.limits import check_file, check_sheets
 from skytally.files.output import PathLike
 
 MAX_TABLE_MB = 50
+MAX_SHEET_CELLS = 50_000_000
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 TEXT_TABLES = {".csv", ".tsv", ".txt"}
 
 _HEADER_SEARCH_ROWS = 50
+_TOTALS = {"total", "totals", "sum", "grand total", "mean", "average"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_SPACERS = "[ '’]"
-_GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ".,"}
 
 Wanted = Sequence[str | tuple[str, ...]]
 
@@ -43,53 +43,57 @@ def read_table(path: PathLike, columns: Wanted, *, keep_case: bool = False) -> p
     path = check_file(path, MAX_TABLE_MB, 10 * MAX_TABLE_MB)
     wanted = [(names,) if isinstance(names, str) else names for names in columns]
     wanted = [tuple(map(column_key, names)) for names in wanted]
+    nearest: list[str] = []
+
+    def held(row: list[str]) -> int:
+        return sum(bool({*map(column_key, row)}.intersection(names)) for names in wanted)
+
     try:
-        if path.suffix.lower() in WORKBOOKS:
-            found = _from_workbook(path, wanted)
-        else:
-            found = _from_text(path, wanted)
+        readings = _sheets(path) if path.suffix.lower() in WORKBOOKS else _separated(path)
+        for separator, lines in readings:
+            rows = ((number, row) for number, row in enumerate(lines, 1) if any(row))
+            for _, header in islice(rows, _HEADER_SEARCH_ROWS):
+                if held(header) == len(wanted):
+                    found = _frame(path, header, rows, separator)
+                    return found if keep_case else found.rename(columns=column_key)
+                nearest = max(nearest, header, key=held)
     except (csv.Error, python_calamine.CalamineError) as error:
         raise InputError(f"{path} cannot be read as a table: {error}.") from error
-    if found is None:
-        needs = ", ".join(names[0] for names in wanted)
-        raise InputError(f"{path} has no header row with the columns: {needs}. Name them so.")
-    return found if keep_case else found.rename(columns=column_key)
+    needs = ", ".join(names[0] for names in wanted)
+    lacking = [names[0] for names in wanted if not {*map(column_key, nearest)}.intersection(names)]
+    seen = f" The nearest lacks {', '.join(lacking)}: {', '.join(filter(None, nearest))[:200]}."
+    hint = seen if len(lacking) < len(wanted) else ""
+    raise InputError(f"{path} has no header row with the columns: {needs}.{hint} Name them so.")
 
 
-def _from_workbook(path: Path, wanted: list[tuple[str, ...]]) -> pd.DataFrame | None:
+def _sheets(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
     def text(value: object) -> str:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
+    check_sheets(path, MAX_SHEET_CELLS)
     with python_calamine.CalamineWorkbook.from_path(path) as book:
         for name in book.sheet_names:
-            rows = (list(map(text, row)) for row in book.get_sheet_by_name(name).iter_rows())
-            if (frame := _frame(path, rows, wanted, "")) is not None:
-                return frame
-    return None
+            yield "", (list(map(text, row)) for row in book.get_sheet_by_name(name).iter_rows())
 
 
-def _from_text(path: Path, wanted: list[tuple[str, ...]]) -> pd.DataFrame | None:
+def _separated(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
+    """The rows by each separator that it may have."""
     encodings = ["utf_8", "utf_16", "cp1252"]
     decoded = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
-    text = str(decoded or "")
+    if decoded is None:
+        raise InputError(
+            f"{path} is not a workbook, nor text in UTF-8, UTF-16 or Windows-1252. "
+            "Save it as CSV UTF-8."
+        )
     csv.field_size_limit(MAX_TABLE_MB << 20)
     for separator in ",;\t|":
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        if (frame := _frame(path, rows, wanted, separator)) is not None:
-            return frame
-    return None
+        text = io.StringIO(str(decoded), newline="")
+        yield separator, csv.reader(text, delimiter=separator, skipinitialspace=True)
 
 
 def _frame(
-    path: Path, lines: Iterable[list[str]], wanted: list[tuple[str, ...]], separator: str
-) -> pd.DataFrame | None:
-    """The table under the first row that holds the wanted headings; None if none does."""
-    rows = ((number, row) for number, row in enumerate(lines, 1) if any(row))
-    for _, first in islice(rows, _HEADER_SEARCH_ROWS):
-        if all({*map(column_key, first)}.intersection(names) for names in wanted):
-            break
-    else:
-        return None
+    path: Path, first: list[str], rows: Iterable[tuple[int, list[str]]], separator: str
+) -> pd.DataFrame:
     header = [name.strip() for name in first]
     named = {index: name for index, name in enumerate(header) if name}
     keys = list(map(column_key, named.values()))
@@ -110,46 +114,10 @@ def _frame(
     return frame
 
 
-def numbers(values: pd.Series, *, whole: bool = False) -> pd.Series:
-    """Text as floats, with either decimal mark and grouped digits; NaN where it is no number.
-
-    The column's other values settle what `1,234` means; so does `whole`, which says that it holds
-    no fractions. If nothing does, that is an error.
-    """
-    if values.dtype.kind in "iuf":
-        return values.astype(float)
-    text = (
-        values.astype("string").fillna("").str.normalize("NFKC").str.strip().str.replace("−", "-")
-    )
-    spaced = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{_SPACERS}\d{{3}})+(?:[.,]\d*)?")
-    text = text.where(~spaced, text.str.replace(_SPACERS, "", regex=True))
-    decimal = _decimal_mark(text[text.str.fullmatch(r"[+-]?[\d.,]+")], values, whole)
-    group = "," if decimal == "." else "."
-    grouped = text.str.fullmatch(rf"{_GROUPED[group]}(?:\{decimal}\d*)?")
-    text = text.where(~grouped, text.str.replace(group, "")).str.replace(",", ".")
-    parsed = pd.to_numeric(text, errors="coerce").astype(float)
-    return parsed.where(parsed.abs() != float("inf"))
-
-
-def _decimal_mark(text: pd.Series, source: pd.Series, whole: bool) -> str:
-    doubtful = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-    for mark, other in (".,", ",."):
-        sure = text[~doubtful]
-        if sure.str.fullmatch(_GROUPED[other]).any():
-            return mark
-        if (sure.str.contains(rf"\{mark}\d*$") & ~sure.str.fullmatch(_GROUPED[mark])).any():
-            return mark
-    if not doubtful.any():
-        return "."
-    value = text[doubtful].iloc[0]
-    if whole and not text.str.fullmatch(r".*[.,]000").all():
-        return "," if "." in value else "."
-    if "." in value and not whole and source.attrs.get("separator") != ";":
-        return "."
-    raise InputError(
-        f"{source.attrs.get('path', 'The table')}, row {text[doubtful].index[0]}: {source.name} "
-        f"{value!r} could be a decimal or thousands. Save it without digit grouping."
-    )
+def is_total(names: pd.Series, amounts: pd.Series) -> pd.Series:
+    """Which rows are a spreadsheet's closing sum: named so, or nameless and half of the column."""
+    named = names.str.lower().str.rstrip(":").isin(_TOTALS)
+    return named | ((2 * amounts == amounts.sum()) & (names == "") & (len(names) > 2))
 
 
 def _guarded(value: object) -> object:
@@ -169,3 +137,9 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     safe = frame.apply(lambda column: column.map(_guarded) if column.dtype.kind == "O" else column)
     text = safe.rename(columns=_guarded).to_csv(index=False, lineterminator="\n")
     Path(path).write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+
+
+def as_text(values: pd.Series) -> pd.Series:
+    """Values as names: `7.0` is `7`, and a missing one is empty."""
+    text = values.astype("string").fillna("").str.strip().str.normalize("NFC")
+    return text.str.removesuffix(".0") if values.dtype.kind == "f" else text

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import geopandas as gpd
+import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow.parquet
@@ -59,6 +62,10 @@ def _check_count(file: Path, features: int, most: int) -> None:
 
 def _from_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFrame:
     sources = _zipped(file) if file.suffix.lower() == ".zip" else [str(file.absolute())]
+    if file.suffix.lower() == ".shp" and not any(
+        file.parent.glob(f"{glob.escape(file.stem)}.[sS][hH][xX]")
+    ):
+        raise InputError(f"{file} lacks its .shx file. Keep the .shx, .dbf and .prj beside it.")
     layers = [
         (source, name) for source in sources for name, kind in pyogrio.list_layers(source) if kind
     ]
@@ -66,14 +73,45 @@ def _from_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFrame:
     is_kml = file.suffix.lower() in {".kml", ".kmz"}
     if not chosen or (len(chosen) > 1 and not is_kml):
         names = ", ".join(name for _, name in layers) or "none"
+        if len({name for _, name in chosen}) == 1:
+            raise InputError(f"{file} holds {len(chosen)} files called {chosen[0][1]}. Unpack it.")
         raise InputError(f"The layers of {file} are: {names}. Choose one with --layer.")
     _check_count(file, sum(pyogrio.read_info(*pair)["features"] for pair in chosen), most)
     frames = [gpd.read_file(source, layer=name, on_invalid="fix") for source, name in chosen]
+    if chosen[0][0].lower().endswith(".shp"):
+        return _as_utf8(frames[0])
+    if file.suffix.lower() in {".geojson", ".json"}:
+        _check_all_read(file, len(frames[0]))
     if not is_kml:
         return frames[0]
     # KML's layers are just the folders that its placemarks were sorted into.
     frame = pd.concat(frames, ignore_index=True).drop(columns=_KML_DISPLAY_FIELDS, errors="ignore")
     return frame.dropna(axis=1, how="all") if len(frame) else frame
+
+
+def _as_utf8(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Without its .cpg file, a Shapefile's UTF-8 is read as Latin-1."""
+    for name in frame.select_dtypes("str"):
+        with suppress(UnicodeError):
+            frame[name] = frame[name].str.encode("latin-1").str.decode("utf-8")
+    return frame
+
+
+class _Feature(msgspec.Struct, gc=False):
+    type: object = "Feature"
+
+
+class _Collection(msgspec.Struct):
+    features: list[_Feature] = []
+
+
+def _check_all_read(file: Path, features: int) -> None:
+    """GDAL passes over a GeoJSON feature whose type is misspelt, without a word."""
+    with suppress(msgspec.MsgspecError):  # GDAL forgives more than JSON does
+        listed = msgspec.json.decode(file.read_bytes(), type=_Collection).features
+        odd = [each.type for each in listed if each.type != "Feature"]
+        if odd and len(listed) > features:
+            raise InputError(f'{file} has a feature of the type {odd[0]!r}. Spell it "Feature".')
 
 
 def _zipped(file: Path) -> list[str]:

@@ -66,8 +66,8 @@ def write_detections(found: Detections, path: PathLike, scope: Scope | None = No
     if driver == "GeoJSON":
         if found.crs is None:
             raise OutputError(
-                f"{path}: GeoJSON needs a place on the map, and these boxes are in pixels. "
-                "Write a .gpkg instead."
+                f"{Path(path).name}: GeoJSON needs a place on the map, and these boxes are in "
+                "pixels. Write a .gpkg instead."
             )
         found = found.to_crs("EPSG:4326")
     notes = {_SCOPE_KEY: json.dumps(scope._asdict())} if scope else None
@@ -75,10 +75,14 @@ def write_detections(found: Detections, path: PathLike, scope: Scope | None = No
 
 
 def as_detections(source: Any) -> Detections:
-    """From a vector file, a result of `detect`, a GeoDataFrame, or `Detections` itself."""
+    """From a vector file, a result of `detect` or `count`, a GeoDataFrame, or `Detections` itself."""
     if isinstance(source, str | os.PathLike):
         return read_detections(source)
+    source = getattr(source, "vehicles", source) if hasattr(source, "totals") else source
     source = getattr(source, "detections", source)
+    if not isinstance(source, Detections) and not hasattr(source, "geometry"):
+        kind = type(source).__name__
+        raise InputError(f"Vehicles cannot be of the type {kind}. Give a file or a GeoDataFrame.")
     return source if isinstance(source, Detections) else from_geodataframe(source)
 
 
@@ -98,7 +102,8 @@ def from_geodataframe(frame: gpd.GeoDataFrame, name: str = "The GeoDataFrame") -
     `class` and `score` are used where present; the other fields become columns. With no CRS,
     the coordinates are pixels.
     """
-    from skytally.files.tables import column_key, numbers
+    from skytally.files.numbers import numbers
+    from skytally.files.tables import column_key
 
     frame = frame[~(frame.geometry.isna() | frame.geometry.is_empty)]
     fields = frame.drop(columns=frame.geometry.name).rename(columns=column_key)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -17,6 +17,9 @@ from skytally.files.suffixes import VECTOR_SUFFIXES
 from skytally.imagery.pixels import Grid, Mask, Rect
 from skytally.imagery.raster import Raster, off_the_map_is_fine
 from skytally.imagery.regrid import Regridded, between
+
+if TYPE_CHECKING:
+    import geopandas as gpd
 
 _VECTOR_SUFFIXES = (*VECTOR_SUFFIXES, ".json", ".zip", ".gml", ".csv")
 
@@ -82,25 +85,57 @@ class VectorMask:
             return rasterize(shapes, (rect.height, rect.width), dtype="uint8").view(bool)
 
 
-CloudMask = RasterMask | VectorMask
+@dataclass(frozen=True)
+class Masks:
+    """Hides what any of its parts does."""
+
+    parts: tuple[CloudMask, ...]
+
+    @property
+    def files(self) -> Sequence[str]:
+        return [file for part in self.parts for file in part.files]
+
+    def on(self, scene: Grid, name: str) -> Masks:
+        return Masks(tuple(part.on(scene, name) for part in self.parts))
+
+    def hidden(self, grid: Grid, rect: Rect) -> Mask:
+        return np.logical_or.reduce([part.hidden(grid, rect) for part in self.parts])
+
+
+CloudMask = RasterMask | VectorMask | Masks
 MaskSource = Any
 """A raster or vector file, or a GeoDataFrame."""
 
 
 def read_mask(source: MaskSource) -> CloudMask:
-    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    if path is not None and Path(path).suffix.lower() not in _VECTOR_SUFFIXES:
-        raster = Raster(path)
-        if len(raster.bands) not in (1, 3):
-            raise InputError(
-                f"The mask {path} has {len(raster.bands)} bands. Keep the one that marks cloud: "
-                "gdal_translate -b N IN.tif OUT.tif"
-            )
-        raster.bands, raster.palette = (1,), None
-        return RasterMask(raster)
-    from skytally.files.vectors import fits_degrees, placed, read_vector
+    if not is_raster(source):
+        return vector_mask(*read_outlines(source))
+    raster = Raster(os.fspath(source))
+    if len(raster.bands) not in (1, 3):
+        raise InputError(
+            f"The mask {source} has {len(raster.bands)} bands. Keep the one that marks cloud: "
+            "gdal_translate -b N IN.tif OUT.tif"
+        )
+    raster.bands, raster.palette = (1,), None
+    return RasterMask(raster)
 
-    frame, name = (source, "given") if path is None else (read_vector(path), path)
+
+def is_raster(source: MaskSource) -> bool:
+    is_file = isinstance(source, str | os.PathLike)
+    return is_file and Path(source).suffix.lower() not in _VECTOR_SUFFIXES
+
+
+def read_outlines(source: MaskSource) -> tuple[gpd.GeoDataFrame, str]:
+    """The features of a vector mask, and its name."""
+    from skytally.files.vectors import read_vector
+
+    is_file = isinstance(source, str | os.PathLike)
+    return (read_vector(source), os.fspath(source)) if is_file else (source, "given")
+
+
+def vector_mask(frame: gpd.GeoDataFrame, name: str) -> VectorMask:
+    from skytally.files.vectors import fits_degrees, placed
+
     on_map = fits_degrees(frame) or (frame.crs is not None and not frame.crs.is_geographic)
     crs = placed(frame, name).crs.to_wkt() if on_map else None
     return VectorMask(shapely.STRtree(shapely.make_valid(frame.geometry.values)), crs, name)

@@ -49,11 +49,12 @@ _COUNTERS = re.compile(
     re.I,
 )
 _NAIP = re.compile(r"(m_\d{7}_[ns][ew]_\d+_\w+?_\d{8})_\d{8}", re.I)  # then its processing date
+_NAIP_COUNTY = re.compile(r"ortho\w*_\d-\d_\w+_[a-z]{2}\d{3}(?=_\d{4})", re.I)
 
 
 def date_in_name(name: str) -> str | None:
     """The date in a file's name. Numbers that count frames or tiles are not taken for years."""
-    rest, dates = _scan(_NAIP.sub(r"\1", name))
+    rest, dates = _scan(_NAIP_COUNTY.sub("", _NAIP.sub(r"\1", name)))
     years = _YEAR.findall(_COUNTERS.sub("#", rest)) if not dates else []
     return _only(dates or [year for year in years if int(year) <= date.today().year], name)
 
@@ -74,6 +75,11 @@ def common_date(dates: Sequence[str]) -> str | None:
     if len(set(dates)) == 1:
         return dates[0]
     return next((dates[0][:n] for n in (10, 7, 4) if len({one[:n] for one in dates}) == 1), None)
+
+
+def agree(first: str | None, second: str | None) -> bool:
+    """Whether both are known and can be one day, as `2018` and `2018-06-01` can."""
+    return bool(first and second and first[:10][: len(second)] == second[:10][: len(first)])
 
 
 def moment(text: str) -> datetime:

@@ -88,14 +88,18 @@ def stac_metadata(item: Json, asset: Json | None = None) -> Metadata:
         _number(fields.get("eo:cloud_cover")),
         _number(fields.get("gsd")),
         _number(fields.get("view:off_nadir")),
-        _positions(band_names(asset or {}), ("red", "green", "blue")),
+        _positions(band_names(asset or {}, item), ("red", "green", "blue")),
     )
 
 
-def band_names(asset: Json) -> list[str]:
-    """The common names of a STAC 1.0 or 1.1 asset's bands."""
+def band_names(asset: Json, item: Json) -> list[str]:
+    """The common names of a STAC 1.0 or 1.1 asset's bands. In 1.1, an asset with one band can
+    name it itself, and one that lists none has its item's."""
     keys = ("eo:common_name", "common_name", "name")
-    bands = [b for b in asset.get("eo:bands") or asset.get("bands") or [] if isinstance(b, dict)]
+    listed = asset.get("eo:bands") or asset.get("bands") or [asset] * ("eo:common_name" in asset)
+    is_data = "data" in asset.get("roles", ["data"])
+    listed = listed or (item.get("properties", {}).get("bands", []) if is_data else [])
+    bands = [band for band in listed if isinstance(band, dict)]
     return [str(next((band[key] for key in keys if band.get(key)), "")).lower() for band in bands]
 
 

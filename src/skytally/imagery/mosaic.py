@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from affine import Affine
 
+from skytally.boxes import Detections
+from skytally.boxes.overlap import overlaps_within
 from skytally.imagery.pixels import Block, Grid, Pixels, Rect, both_valid
 from skytally.imagery.regions import outside_collar
 from skytally.imagery.regrid import Regridded, between
@@ -67,6 +69,19 @@ class Mosaic:
             np.copyto(values[there], new, "unsafe", take[..., None])
             filled[there] |= take
         return Block(values, None if filled.all() else filled)
+
+    def repeated_ground(self) -> tuple[int, int] | None:
+        """Two tiles that lie nearly on each other, and both hold data in their middles."""
+        for pair in zip(*overlaps_within(Detections.from_xyxy(self.rects), 0.9)[:2], strict=True):
+            if all(map(self._has_middle, pair)):
+                return pair
+        return None
+
+    def _has_middle(self, index: int) -> bool:
+        pixels = self._pixels(index)
+        x, y = pixels.grid.width // 2, pixels.grid.height // 2
+        valid = pixels.read(Rect(x, y, x + 1, y + 1)).valid
+        return valid is None or bool(valid.all())
 
     def _pixels(self, index: int) -> Pixels:
         with self._lock:

@@ -72,9 +72,8 @@ def open_scene(
         facts = read_metadata(source.href, raster.dataset, source.metadata)
         pixels = _upright(_colours(raster, source, asked, facts.bands))
         pixel_m = _pixel_m(pixels.grid, raster, gsd_m)
-        scene = Scene(source.name, pixels, pixel_m, facts.date, blanks=raster.blanks).with_mask(
-            cover
-        )
+        date = facts.date or source.folder_date
+        scene = Scene(source.name, pixels, pixel_m, date, blanks=raster.blanks).with_mask(cover)
         on_failure.pop_all()
     return scene
 
@@ -100,6 +99,12 @@ def open_mosaic(
             "Leave out --mosaic."
         )
     mosaic = Mosaic(tiles, *kinds.pop())
+    if scenes[0].date is None and (twins := mosaic.repeated_ground()):
+        first, second = (scenes[index].name for index in twins)
+        raise ImageryError(
+            f"{first} and {second} have no date and show the same ground, so a mosaic would lose "
+            "one. Put the date in each file's name, or leave out --mosaic."
+        )
     _check_size(mosaic.grid, name)
     pixel_m = scenes[tiles.index(mosaic.finest)].pixel_m
     date = min((scene.date for scene in scenes if scene.date), default=None)

@@ -7,7 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,8 +15,10 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from numpy.typing import NDArray
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
@@ -29,8 +31,14 @@ from skytally.machine import cores
 
 T = TypeVar("T")
 
-_GDAL = {"GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE", "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO"}
-_GDAL_LOCAL = {"GDAL_NUM_THREADS": str(max(cores() // 2, 1))}
+_STRICT_JPEG = "GDAL_ERROR_ON_LIBJPEG_WARNING"
+_HARMLESS_JPEG = re.compile(r"Invalid SOS parameters|extraneous bytes before marker 0x(?!d\d)")
+"""Faults in a header, as phones and drones leave them, which change no pixel."""
+_GDAL = {_STRICT_JPEG: "TRUE", "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO"}
+_GDAL_LOCAL = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "FALSE",
+    "GDAL_NUM_THREADS": str(max(cores() // 2, 1)),
+}
 _GDAL_REMOTE = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_HTTP_MAX_RETRY": "2",
@@ -74,9 +82,14 @@ class Raster:
         self._failure: str | None = None
         self._owned = isinstance(source, str)
         self.href: str = source if isinstance(source, str) else source.name
-        self._settings = {**_GDAL, **(_GDAL_REMOTE if is_remote(self.href) else _GDAL_LOCAL)}
+        self._remote = is_remote(self.href)
+        self._settings = {**_GDAL, **(_GDAL_REMOTE if self._remote else _GDAL_LOCAL)}
         opened: Any = self._attempt(self._open) if self._owned else source
         self.dataset = opened
+        if self._owned and self._remote and self._attempt(self._needs_sidecars):
+            self._settings["GDAL_DISABLE_READDIR_ON_OPEN"] = "TRUE"  # ask for them by name
+            self.dataset.close()
+            self.dataset = self._attempt(self._open)
         if self.dataset.closed:
             raise ImageryError(f"{self.href} is closed. Pass it while it is open, or its path.")
         if not self.dataset.count or self.dataset.dtypes[0].startswith("complex"):
@@ -84,16 +97,28 @@ class Raster:
             remedy = f"Name one of its parts: {parts}" if parts else "Give optical imagery."
             raise ImageryError(f"{self.href} has no bands of brightness. {remedy}")
         self.grid = self._placement()
-        self.files: Sequence[str] = self.dataset.files or [self.href]
+        with rasterio.Env(**self._settings):
+            self.files: Sequence[str] = self.dataset.files or [self.href]
+            flags = self.dataset.mask_flag_enums[0]
+        if not self._remote and any(map(is_remote, self.files)):  # a VRT of files on a server
+            self._remote, self._settings = True, {**_GDAL_REMOTE, **self._settings}
         tags = self.dataset.colorinterp
         self.palette = self._colours() if tags[0] == ColorInterp.palette else None
         self._alpha = next((b for b in self.dataset.indexes if self._is_mask(b, tags)), None)
-        self._has_mask = self.dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        # A key colour of black is left to `outside_collar`, which spares black cars.
+        black_key = set(self.dataset.tags().get("NODATA_VALUES", "").split()) == {"0"}
+        is_own = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+        self._has_mask = is_own and not black_key
         self.bands: tuple[int, ...] = tuple(b for b in self.dataset.indexes if b != self._alpha)
 
     def __reduce__(self) -> tuple[Any, ...]:
         href = str(Path(self.href).absolute()) if Path(self.href).exists() else self.href
-        return Raster, (href,), {"bands": self.bands, "palette": self.palette}
+        return Raster, (href,), (self.bands, self.palette, self.grid.rect, self.grid.transform)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.bands, self.palette, *place = state
+        if place != [self.grid.rect, self.grid.transform]:
+            raise ImageryError(f"{self.href} opens with other pixels. Save that view as a file.")
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -155,11 +180,21 @@ class Raster:
         with nullcontext() if is_remote(self.href) else off_the_map_is_fine():
             return rasterio.open(self.href)
 
+    def _needs_sidecars(self) -> bool:
+        """Looking for every file that could lie beside it takes a server some twenty requests."""
+        if "?" in self.href:  # a signature is for one file
+            return False
+        if self.dataset.crs is None and not self.dataset.gcps[0]:
+            return True
+        with suppress(RasterioError, CPLE_BaseError):
+            return bool(rasterio.shutil.exists(f"{self.href}.msk"))
+        return False
+
     def _attempt(self, action: Callable[[], T]) -> T:
         """Do something with the file. A server gets several tries; then the file has failed."""
         if self._failure is not None:
             raise ImageryError(self._failure)
-        tries = _REMOTE_TRIES if is_remote(self.href) else 1
+        tries = _REMOTE_TRIES if self._remote else 1
         for attempt in range(tries):
             try:
                 with rasterio.Env(**self._settings):
@@ -172,20 +207,27 @@ class Raster:
                     break
         while failure.__cause__ is not None:
             failure = failure.__cause__
+        if _HARMLESS_JPEG.search(str(failure)) and self._settings.pop(_STRICT_JPEG, None):
+            with rasterio.Env(**self._settings):
+                self._reopen()
+            return self._attempt(action)
         self._failure = self._explain(str(failure).strip().rstrip("."))
-        raise ImageryError(self._failure) from failure
+        raise ImageryError(self._failure) from None  # GDAL's errors do not survive a cluster
 
     def _reconnect(self, wait_s: float) -> None:
         time.sleep(wait_s)
         # GDAL remembers a URL's failure; opening and closing it uncached makes it forget.
-        with rasterio.Env(CPL_VSIL_CURL_NON_CACHED=f"/vsicurl/{self.href}"):
+        with rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi"):
             self._open().close()
+        self._reopen()
+
+    def _reopen(self) -> None:
         if self._owned and hasattr(self, "dataset"):
             self.dataset.close()
             self.dataset = self._open()
 
     def _explain(self, cause: str) -> str:
-        if is_remote(self.href):
+        if self._remote:
             address, _, query = self.href.partition("?")  # a query may hold a secret
             cause = cause.replace(f"?{query}", "") if query else cause
             return f"{address} could not be fetched ({cause}). Check it, or try again."
@@ -203,6 +245,8 @@ class Raster:
             transform, crs = (self._fit(points), crs) if points else (transform, None)
         if transform.is_degenerate:
             raise ImageryError(f"{self.href} has pixels of no size. Mend its georeferencing.")
+        if crs and crs.is_geographic and 180 <= transform.c < 360:  # longitudes from 0 to 360
+            transform = Affine.translation(-360, 0) @ transform
         return Grid(dataset.width, dataset.height, transform, crs.to_wkt() if crs else None)
 
     def _fit(self, points: Sequence[Any]) -> Affine:

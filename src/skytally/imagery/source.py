@@ -17,6 +17,7 @@ class SceneSource:
         band_hrefs: Red, green and blue, where each is a file of its own.
         pan: A panchromatic image that sharpens it.
         fault: Why it cannot be opened, if that is known already. It fails alone, at its turn.
+        folder_date: The date in the folders that set it apart from the other scenes.
         dataset: The caller's open rasterio dataset, which is read in place of `href`.
     """
 
@@ -30,6 +31,7 @@ class SceneSource:
     cloud_percent: float | None = None
     gsd_m: float | None = None
     off_nadir_deg: float | None = None
+    folder_date: str | None = None
     dataset: object = None
 
     @property

@@ -9,18 +9,22 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from skytally.errors import InputError
 from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES
 from skytally.imagery import stac
+from skytally.imagery.dates import date_in_name
 from skytally.imagery.metadata import file_path, stac_document
 from skytally.imagery.source import SceneSource
 
 _RASTERS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES)
 _JSON = (".json", ".geojson")
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".jgw", ".pgw", ".wld", ".prj", ".imd", ".rpb")
+_MASK_ENDING = re.compile(r"(?<=.)[-_. ](clouds?|snow|(cloud[-_ ]?)?mask)\.\w+$", re.IGNORECASE)
 _NOT_SCENES = re.compile(r"^(PREVIEW|ICON)_|[-_]BROWSE\.|[-_]LAYOUT\.|_udm2?(_clip)?\.")
 """The quicklooks and masks that Airbus, Maxar and Planet deliver beside their imagery."""
 
@@ -35,11 +39,12 @@ def find_scenes(inputs: Any, *, asset: str | None = None) -> list[SceneSource]:
     unique: dict[str, SceneSource] = {}
     for source in _expand(inputs, asset):
         key = source.href if "://" in source.href else os.path.realpath(source.href)
+        key += f" {id(source.dataset)}"  # two views of one file are two scenes
         if key not in unique or source.date:
             unique[key] = source
     if not unique:
         raise InputError("There is no scene to read. Name a raster, a folder or a STAC item.")
-    return _named_apart(list(unique.values()))
+    return _named_apart(_with_folder_dates(list(unique.values())))
 
 
 def _expand(given: Any, asset: str | None) -> Iterator[SceneSource]:
@@ -56,7 +61,10 @@ def _expand(given: Any, asset: str | None) -> Iterator[SceneSource]:
             if len(several) == 1 or not str(one).lower().endswith(_SIDECARS):
                 yield from _expand(one, asset)
     else:
-        raise InputError(f"A {type(given).__name__} is not a scene. Give a path, URL or STAC item.")
+        raise InputError(
+            f"A scene cannot be of the type {type(given).__name__}. Give a path, a URL, a STAC "
+            "item or an open rasterio dataset, which can be in memory."
+        )
 
 
 def _from_text(text: str, asset: str | None) -> Iterable[SceneSource]:
@@ -66,6 +74,8 @@ def _from_text(text: str, asset: str | None) -> Iterable[SceneSource]:
         is_stac = path.suffix.lower() in _JSON or (is_api and "assets" not in path.parts)
         return stac.scenes_in(text, asset) if is_stac else [_plain(text)]
     if "://" in text or text.startswith("/vsi"):
+        if path.suffix.lower() in _JSON:
+            raise InputError(f"{text} is STAC, which is read over HTTP. Give its https:// address.")
         return [_plain(text)]
     local = Path(text).expanduser()
     if local.is_dir():
@@ -98,6 +108,8 @@ def _among(candidates: Iterable[Path], given: str, asset: str | None) -> list[Sc
     """The scenes among files. A raster that a STAC item or VRT there stands for is not another."""
     files = list(dict.fromkeys(candidates))
     rasters = [f for f in files if f.suffix.lower() in _RASTERS and not _NOT_SCENES.search(f.name)]
+    stems = {raster.with_suffix("") for raster in rasters}
+    rasters = [f for f in rasters if f.with_name(_MASK_ENDING.sub("", f.name)) not in stems]
     sources, parts = [], []
     for file in files:
         if file.suffix.lower() == ".vrt":
@@ -117,12 +129,24 @@ def _among(candidates: Iterable[Path], given: str, asset: str | None) -> list[Sc
     return sources
 
 
+def _with_folder_dates(sources: list[SceneSource]) -> list[SceneSource]:
+    """Only the folders that scenes do not share can say when each was taken."""
+    folders = [_located(source).parent.parts for source in sources]
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
+    dated = cache(lambda parts: date_in_name("/".join(parts)))
+    pairs = zip(sources, folders, strict=True)
+    return [replace(source, folder_date=dated(parts[shared:])) for source, parts in pairs]
+
+
+def _located(source: SceneSource) -> PurePosixPath:
+    return file_path(source.href if "://" in source.href else os.path.abspath(source.href))  # noqa: PTH100
+
+
 def _named_apart(sources: list[SceneSource]) -> list[SceneSource]:
     """Namesakes get their extension, if that tells them apart, else the folders above them."""
 
     def names(source: SceneSource) -> Iterator[str]:
-        href = source.href if "://" in source.href else os.path.abspath(source.href)  # noqa: PTH100
-        path = file_path(href)
+        path = _located(source)
         yield source.name
         yield source.name + path.suffix
         for depth in range(1, len(path.parts) - 1):

@@ -39,7 +39,10 @@ def scenes_in(given: Any, asset: str | None = None) -> list[SceneSource]:
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{name} is not valid STAC ({error!r}).") from error
     if not scenes:
-        raise InputError(f"{name} holds no STAC item. Give imagery, or an item with assets.")
+        raise InputError(
+            f"{name} holds no STAC item, so it is no scene. "
+            "If it is zones or a mask, put its flag before it."
+        )
     return scenes
 
 
@@ -61,7 +64,9 @@ def scene_of(item: Json, base: str, asset: str | None = None) -> SceneSource:
     """
     name, hrefs = str(item.get("id") or file_path(base).stem), asset_hrefs(item, base)
     assets = {key: item["assets"][key] for key in hrefs}
-    keys, pan = ([k.strip() for k in asset.split(",")], None) if asset else _best_assets(assets)
+    keys, pan = (
+        ([k.strip() for k in asset.split(",")], None) if asset else _best_assets(assets, item)
+    )
     if len(keys) not in (1, 3) or not set(keys) <= set(hrefs):
         lack = f"no asset {asset!r}" if asset else "no one asset that is plainly its imagery"
         fault = f"{name} has {lack}. Choose with --asset from: {', '.join(hrefs) or 'none'}."
@@ -77,12 +82,13 @@ def scene_of(item: Json, base: str, asset: str | None = None) -> SceneSource:
 
 
 def asset_hrefs(item: Json, base: str) -> dict[str, str]:
-    base = base or next((link["href"] for link in _links(item, "self")), "")
+    own = next((link["href"] for link in _links(item, "self")), "")
+    base = own if not base or (is_url(base) and is_url(own)) else base
     hrefs = {key: _resolved(asset["href"], base) for key, asset in item["assets"].items()}
     return {key: href for key, href in hrefs.items() if href}
 
 
-def _best_assets(assets: dict[str, Json]) -> tuple[list[str], str | None]:
+def _best_assets(assets: dict[str, Json], item: Json) -> tuple[list[str], str | None]:
     """The key of the imagery, or those of its three bands; and that of a finer panchromatic one."""
 
     def is_imagery(key: str, asset: Json) -> bool:
@@ -91,7 +97,8 @@ def _best_assets(assets: dict[str, Json]) -> tuple[list[str], str | None]:
         return raster and not _NOT_IMAGERY & {key.lower(), *asset.get("roles", [])}
 
     rasters = {key: asset for key, asset in assets.items() if is_imagery(key, asset)}
-    bands = {key: band_names(asset) or [key.lower()] for key, asset in rasters.items()}
+    shared = item if len(rasters) == 1 else {}
+    bands = {key: band_names(asset, shared) or [key.lower()] for key, asset in rasters.items()}
     full = [key for key, asset in rasters.items() if "overview" not in asset.get("roles", [])]
     pan = next((key for key in full if bands[key] in (["pan"], ["panchromatic"])), None)
     visual = [key for key in rasters if key.lower() == "visual"]
@@ -168,7 +175,10 @@ def _resolved(href: str, base: str) -> str | None:
         target = urljoin(base, href)
         return target if urlsplit(target).scheme in _REMOTE_SCHEMES else None
     if href.startswith("file://"):
-        return unquote(urlsplit(href).path)
+        from urllib.request import url2pathname
+
+        return url2pathname(urlsplit(href).path)
     if "://" in href or href.startswith("/vsi"):
         return href
-    return os.path.normpath(Path(base).parent / href)
+    written, decoded = (Path(base).parent / text for text in (href, unquote(href)))
+    return os.path.normpath(written if written.exists() else decoded)

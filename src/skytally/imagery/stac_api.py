@@ -92,7 +92,10 @@ class Server:
     ) -> tuple[str, str, Json]:
         """The address, method and parameters of a search, as the landing page offers it."""
         links = self._read({"href": url}).get("links", [])
-        offers = {x.get("method", "GET"): x["href"] for x in links if x.get("rel") == "search"}
+        searches = (
+            x for x in links if x.get("rel") == "search" and "json" in x.get("type", "json")
+        )
+        offers = {link.get("method", "GET"): link["href"] for link in searches}
         if not offers:
             raise InputError(f"{_shown(url)} offers no search. Give a STAC API's landing page.")
         method = "POST" if "POST" in offers else "GET"

@@ -23,8 +23,9 @@ from skytally.evaluation.counts import score_counts
 from skytally.evaluation.cut_zones import cut_zones
 from skytally.evaluation.interval_fits import Check, Sample
 from skytally.evaluation.intervals import Calibration, Counted
+from skytally.files.numbers import numbers
 from skytally.files.output import PathLike, staged_file
-from skytally.files.tables import column_key, numbers
+from skytally.files.tables import column_key
 from skytally.files.vehicles import as_detections
 from skytally.workflows.calibrations import fitted_to, own_conf
 from skytally.workflows.count import count
@@ -33,6 +34,7 @@ from skytally.workflows.scanning import ScanOptions, listed_models
 from skytally.zones import assign
 from skytally.zones.doubt import zone_doubt
 from skytally.zones.reading import ZoneSource
+from skytally.zones.references import own_view_in_table
 
 LEAST_ZONES = 5
 LEAST_SCENES = 3
@@ -194,9 +196,7 @@ def _with_references(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
             f"The zones have no `reference` column. Put your own counts of at least {LEAST_ZONES} "
             "zones in one."
         )
-    if "zone_scene" in keys:
-        own = rows[keys["zone_scene"]].fillna("").astype(str).str.strip()
-        rows = rows[(own == "") | (own == rows["scene"])]
+    rows = rows[own_view_in_table(rows)]
     given = rows[keys["reference"]]
     reference = numbers(given, whole=True)
     blank = given.isna() | (given.astype(str).str.strip() == "")

@@ -9,7 +9,6 @@ from typing import Unpack
 
 import geopandas as gpd
 import numpy as np
-import pandas as pd
 import shapely
 
 from skytally.errors import ImageryError, InputError
@@ -32,6 +31,7 @@ from skytally.workflows.scanning import (
 )
 from skytally.zones import Zones, read_zones
 from skytally.zones.assignment import check_rule
+from skytally.zones.capacity import CapacitySource
 from skytally.zones.figures import Look, Rule, count_table, tally, with_own_columns
 from skytally.zones.reading import ZoneSource
 from skytally.zones.series import with_series
@@ -47,7 +47,7 @@ def count(
     assign: str = "centroid",
     ratio: float = 0.5,
     buffer_m: float = 0.0,
-    capacity: PathLike | pd.DataFrame | None = None,
+    capacity: CapacitySource | None = None,
     zone_field: str | None = None,
     zones_crs: str | None = None,
     layer: str | None = None,
@@ -61,10 +61,10 @@ def count(
 
     Args:
         scenes: Paths, folders, globs, URLs, STAC items or open rasterio datasets.
-        zones: A vector file or GeoDataFrame. Without it, each scene is a zone.
+        zones: A vector file or GeoDataFrame, or a list of them. Without any, each scene is a zone.
         assign: `centroid`, `intersects`, or `overlap` by at least `ratio` of the vehicle.
         buffer_m: Widens the zones, for a scene that sits off its outlines.
-        capacity: A table with the columns `zone` and `capacity`.
+        capacity: A table with the columns `zone` and `capacity`, or a mapping by zone.
         zone_field: The column that names each zone.
         zones_crs: The zones' CRS, where their file lacks one.
         layer: The zones' layer, where their file has several.

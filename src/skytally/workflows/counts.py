@@ -16,12 +16,11 @@ from numpy.typing import NDArray
 
 from skytally.files.layers import write_features
 from skytally.files.output import PathLike, check_free, staged_folder
-from skytally.files.tables import write_csv
+from skytally.files.tables import as_text, write_csv
 from skytally.pipeline import Failure
 from skytally.report.counts import PICTURE_FOLDER, Atlas, CountReport
 from skytally.workflows.detect import Vehicles
 from skytally.zones import Zones
-from skytally.zones.capacity import as_text
 from skytally.zones.figures import Rule
 from skytally.zones.series import Totals, totals
 
@@ -95,10 +94,11 @@ class Counts:
         return self.brief().to_string(index=False, max_rows=60, na_rep="")
 
     def _repr_html_(self) -> str:
+        table = self.brief().to_html(index=False, max_rows=20, na_rep="")
         if self._atlas.size_mb > _NOTEBOOK_MB:
-            return self.brief().to_html(index=False, max_rows=60, na_rep="")
+            return table
         page = escape(self._report().html())
-        return f'<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'
+        return f'{table}<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write `zones.csv`, `zones.gpkg`, `vehicles.gpkg`, `report.html`, and for several dates
@@ -127,4 +127,7 @@ def _field(values: pd.Series) -> NDArray[np.generic]:
     if values.dtype.kind in "iufb":
         dtype = {"f": float, "b": bool}.get(values.dtype.kind, np.int64)
         return np.ma.array(values.to_numpy(dtype, na_value=0), mask=missing)
+    if values.dtype.kind == "M" and values.dt.tz is None:
+        whole_days = (values.dropna() == values.dropna().dt.normalize()).all()
+        return values.to_numpy("datetime64[D]" if whole_days else "datetime64[ms]")
     return values.map(str).astype(object).where(~missing, None).to_numpy()

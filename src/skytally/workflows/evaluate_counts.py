@@ -13,16 +13,18 @@ import pandas as pd
 
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.counts import CountMetrics, score_counts, zone_errors
+from skytally.files.numbers import numbers
 from skytally.files.output import PathLike, staged_folder
-from skytally.files.tables import column_key, numbers, read_table, write_csv
+from skytally.files.tables import column_key, is_total, read_table, write_csv
 
 if TYPE_CHECKING:
     from skytally.workflows.counts import Counts
 
 _NAMES = ("model", "scene", "date", "zone")
 _NEEDED = ("zone", "reference", "count")
+_ELSEWHERE = "its reference is for another scene"
+_SHORT = "{:.6g}".format
 _BLANKS = {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
-_TOTALS = {"total", "totals", "sum", "grand total", "mean", "average"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,10 +85,10 @@ class CountEvaluation:
         return Path(folder, "report.html")
 
     def __repr__(self) -> str:
-        return self.figures().to_string(index=False, na_rep="")
+        return self.figures().to_string(index=False, na_rep="", float_format=_SHORT)
 
     def _repr_html_(self) -> str:
-        return self.figures().to_html(index=False, na_rep="")
+        return self.figures().to_html(index=False, na_rep="", float_format=_SHORT)
 
 
 def evaluate_counts(table: PathLike | pd.DataFrame | Counts) -> CountEvaluation:
@@ -96,7 +98,10 @@ def evaluate_counts(table: PathLike | pd.DataFrame | Counts) -> CountEvaluation:
     are set apart with a `DataWarning`.
     """
     if not isinstance(table, str | os.PathLike):
-        table = table if isinstance(table, pd.DataFrame) else table.table
+        table = table if isinstance(table, pd.DataFrame) else getattr(table, "table", table)
+        if not isinstance(table, pd.DataFrame):
+            kind = type(table).__name__
+            raise InputError(f"Counts cannot be of the type {kind}. Give one table, or its file.")
         name, rows = "The table", table.rename(columns=column_key).reset_index(drop=True)
         if missing := [column for column in _NEEDED if column not in rows]:
             raise InputError(f"The table has no column {missing[0]!r}. Add it, or rename one.")
@@ -113,13 +118,21 @@ def evaluate_counts(table: PathLike | pd.DataFrame | Counts) -> CountEvaluation:
             zones["capacity"] = zones["capacity"].where(numbers(rows["occupancy"]).notna())
 
     reason = pd.Series("", zones.index, dtype=object)
-    reason[_is_total(zones)] = "a total of the other rows"
+    reason[is_total(zones["zone"], zones["reference"])] = "a total of the other rows"
+    if "zone_scene" in rows or "zone_date" in rows:
+        from skytally.zones.references import own_view_in_table
+
+        reason[~own_view_in_table(rows)] = _ELSEWHERE
     reason[zones["reference"].isna()] = "no reference"
     reason[zones["count"].isna()] = "no count"
     unscored = zones[reason != ""].assign(reason=reason[reason != ""])
     zones = zones[reason == ""]
     if zones.empty:
+        if (unscored["reason"] == _ELSEWHERE).any():
+            raise InputError(f"The `scene` of no reference in {name} is a scene that was counted.")
         raise InputError(f"{name} has no row with both a reference and a count. Fill them in.")
+    if "coverage" in rows and "date" in rows:
+        _check_one_date(zones, name)
     for cause, left in unscored.groupby("reason"):
         _warn(left, f"not scored ({cause})")
     _warn(zones[zones["reference"] == 0], "with a reference of 0, and so no relative error")
@@ -152,11 +165,16 @@ def _amounts(cells: pd.Series, name: str) -> pd.Series:
     return values
 
 
-def _is_total(zones: pd.DataFrame) -> pd.Series:
-    """A spreadsheet's closing sum would count as one more, very large, zone."""
-    halves = 2 * zones["reference"] == zones["reference"].sum()
-    named = zones["zone"].str.lower().str.rstrip(":").isin(_TOTALS)
-    return named | (halves & (zones["zone"] == "") & (len(zones) > 2))
+def _check_one_date(zones: pd.DataFrame, name: str) -> None:
+    """`count` copies a zone's one reference to each of its dates, and it is true of one at most."""
+    views = zones.groupby(["model", "zone"])
+    dates = views["date"].nunique()
+    if (dates > 1).any() and (views["reference"].nunique() == 1).all():
+        raise InputError(
+            f"{name} has one reference for {dates.max()} dates of zone {dates.idxmax()[1]!r}. "
+            "Give the zones a `scene` or `date` column that says which was counted, or empty "
+            "the other rows' references."
+        )
 
 
 def _warn(rows: pd.DataFrame, what: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,8 +10,8 @@ from typing import Any
 from rasterio.io import DatasetReaderBase
 
 from skytally.errors import InputError
-from skytally.imagery import open_scene
-from skytally.imagery.clouds import read_mask
+from skytally.imagery import Scene, open_scene
+from skytally.imagery.mask_pairing import PairedMasks, listed_masks
 from skytally.imagery.opening import described, open_mosaic
 from skytally.imagery.source import SceneSource
 from skytally.imagery.sources import find_scenes
@@ -31,19 +30,38 @@ def scene_inputs(scenes: Scenes, options: ScanOptions, area: Any = None) -> list
     listed += _searched(options, area)
     named = [described(each) if isinstance(each, DatasetReaderBase) else each for each in listed]
     sources = find_scenes(named, asset=options.get("asset"))
+    given_masks = listed_masks(options.get("mask"))
+    if files := {os.path.realpath(m) for m in given_masks if isinstance(m, str | os.PathLike)}:
+        sources = [each for each in sources if os.path.realpath(each.href) not in files] or sources
     if pan := options.get("pan"):
         if len(sources) > 1:
             raise InputError(f"--pan sharpens one scene, and {len(sources)} were given.")
         sources = [replace(sources[0], pan=os.fspath(pan))]
-    mask = None if options.get("mask") is None else read_mask(options["mask"])
     bands = options.get("bands")
-    if options.get("mosaic"):
-        return [
-            Input(name, partial(open_mosaic, name, tiles, bands=bands, mask=mask))
-            for name, tiles in _captures(sources, bands).items()
-        ]
-    opener = partial(open_scene, gsd_m=options.get("gsd_m"), bands=bands, mask=mask)
-    return [Input(source.name, partial(opener, source)) for source in sources]
+    opener = partial(open_scene, gsd_m=options.get("gsd_m"), bands=bands)
+
+    def date_of(source: SceneSource) -> str | None:
+        if source.date is not None:
+            return source.date
+        with opener(source) as scene:
+            return scene.date
+
+    masks = PairedMasks(given_masks, sources, date_of)
+
+    def scene(source: SceneSource) -> Scene:
+        return opener(source, mask=masks.of(source))
+
+    def mosaic(name: str, tiles: list[SceneSource]) -> Scene:
+        return open_mosaic(name, tiles, bands=bands, mask=masks.of(*tiles))
+
+    if not options.get("mosaic"):
+        return [Input(source.name, partial(scene, source)) for source in sources]
+    # A tile that will not open stops all, as its day is unknown.
+    days: dict[str, list[SceneSource]] = {}
+    for source in sources:
+        date = date_of(source)
+        days.setdefault(f"mosaic_{date[:10]}" if date else "mosaic", []).append(source)
+    return [Input(name, partial(mosaic, name, tiles)) for name, tiles in days.items()]
 
 
 def _searched(options: ScanOptions, area: Any) -> list[SceneSource]:
@@ -58,18 +76,3 @@ def _searched(options: ScanOptions, area: Any) -> list[SceneSource]:
     if collections or dates or cloud is not None:
         raise InputError("--collection, --dates and --max-cloud narrow a search. Add --stac URL.")
     return []
-
-
-def _captures(
-    sources: Sequence[SceneSource], bands: str | Sequence[int] | None
-) -> dict[str, list[SceneSource]]:
-    """Tiles by the day of their capture. One that will not open stops all: its day is unknown."""
-    days: dict[str, list[SceneSource]] = {}
-    for source in sources:
-        if source.date is None:
-            with open_scene(source, bands=bands) as scene:
-                source = replace(source, date=scene.date)
-        days.setdefault(f"mosaic_{source.date[:10]}" if source.date else "mosaic", []).append(
-            source
-        )
-    return days

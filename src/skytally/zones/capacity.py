@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from skytally.errors import DataWarning, InputError
+from skytally.files.numbers import numbers
 from skytally.files.output import PathLike
-from skytally.files.tables import column_key, numbers, read_table
+from skytally.files.tables import as_text, column_key, is_total, read_table
 from skytally.zones.zones import Zones
 
-
-def as_text(values: pd.Series) -> pd.Series:
-    """Values as names: `7.0` is `7`, and a missing one is empty."""
-    text = values.astype("string").fillna("").str.strip().str.normalize("NFC")
-    return text.str.removesuffix(".0") if values.dtype.kind == "f" else text
+CapacitySource: TypeAlias = PathLike | pd.DataFrame | pd.Series | Mapping[Any, Any]
 
 
 def capacities(
@@ -40,59 +39,76 @@ def capacities(
     return np.where(unusable, np.nan, spaces)
 
 
-def joined_capacities(
-    zones: Zones, table: PathLike | pd.DataFrame, name_column: str | None
-) -> Zones:
-    """Take capacities from a table, matched on `zone` or on the column that names the zones."""
-    name_keys = tuple(dict.fromkeys(["zone", column_key(name_column or "zone"), "name"]))
+def joined_capacities(zones: Zones, table: CapacitySource, name_column: str | None) -> Zones:
+    """Take capacities from a table, matched on the zones' names or another of their columns."""
+    own_keys = [name_column or "zone", "name", *zones.columns]
+    name_keys = tuple(dict.fromkeys(["zone", *map(column_key, own_keys)]))
+    label, rows = _rows(table, name_keys)
+    key, position = _best_join(zones, rows, name_keys, name_column is None, label)
+    names, given = as_text(rows[key]), as_text(rows["capacity"])
+    stray = (position < 0) & ~is_total(names, numbers(rows["capacity"], whole=True)).to_numpy()
+    if len(nameless := given[stray & (names == "") & given.str.fullmatch(r"[\d .,]+")]):
+        raise InputError(
+            f"{label}, row {nameless.index[0]}, has the capacity {nameless.iloc[0]} and no "
+            f"{key}. If its cell is merged with another, give that zone one row with the sum."
+        )
+    if len(unknown := names[stray & (names != "")]):
+        message = f"Rows of {label} that match no zone: {len(unknown)}, such as "
+        warnings.warn(f"{message}{unknown.iloc[0]!r}.", DataWarning, stacklevel=3)
+    matched = position >= 0
+    spaces = capacities(rows["capacity"][matched], names[matched].to_numpy(object), label)
+    by_zone = pd.Series(spaces).groupby(position[matched])
+    if (clash := by_zone.nunique() > 1).any():
+        raise InputError(
+            f"{label} gives zone {zones.names[clash.idxmax()]!r} two capacities. Keep one."
+        )
+    spaces = by_zone.first().reindex(range(len(zones))).to_numpy()
+    return replace(zones, capacity=np.where(spaces > 0, spaces, zones.capacity))
+
+
+def _rows(table: CapacitySource, name_keys: tuple[str, ...]) -> tuple[str, pd.DataFrame]:
+    if isinstance(table, Mapping | pd.Series):
+        table = pd.DataFrame(list(table.items()), columns=["zone", "capacity"])
     if isinstance(table, pd.DataFrame):
         label, rows = "the capacity table", table.rename(columns=column_key)
         if "capacity" not in rows or rows.columns.intersection(name_keys).empty:
             raise InputError("The capacity table needs the columns zone and capacity.")
     else:
         label, rows = str(table), read_table(table, [name_keys, "capacity"])
-    names = as_text(rows[next(key for key in name_keys if key in rows)])
-    rows, names = rows[names != ""], names[names != ""]
-    position = _joined(zones, names, name_column is None, label)
-    if not (matched := position >= 0).any():
+    if all((as_text(rows[key]) == "").all() for key in name_keys if key in rows):
+        raise InputError(f"No row of {label} names a zone. Fill in its column `zone`.")
+    return label, rows
+
+
+def _best_join(
+    zones: Zones, rows: pd.DataFrame, name_keys: tuple[str, ...], numbered: bool, label: str
+) -> tuple[str, NDArray[np.intp]]:
+    """The table's column that finds most zones, and each row's zone or -1. It is tried against
+    the zones' names, which win a tie, and against each of their unique columns."""
+    own = {column: as_text(values) for column, values in zones.columns.items()}
+    ways = {None: zones.names} | {c: v.to_numpy(object) for c, v in own.items() if v.is_unique}
+    joins = {
+        (key, column): _positions(values, as_text(rows[key]))
+        for key in name_keys
+        if key in rows
+        for column, values in ways.items()
+    }
+    found = {pair: int((position >= 0).sum()) for pair, position in joins.items()}
+    # Among many columns, one can hold a few of the values by chance.
+    likely = [(key, c) for key, c in joins if c is None or 2 * found[key, c] > len(rows)]
+    key, column = best = max(likely, key=found.__getitem__)
+    if not found[best]:
         raise InputError(
             f"No zone in {label} matches the zone file, whose zones have names such as "
             f"{zones.names[0]!r}. Choose the column that matches with --zone-field."
         )
-    if not matched.all():
-        message = f"Rows of {label} that match no zone: {(~matched).sum()}, such as "
-        warnings.warn(f"{message}{names[~matched].iloc[0]!r}.", DataWarning, stacklevel=3)
-    spaces = pd.Series(
-        capacities(rows["capacity"][matched], names[matched].to_numpy(object), label)
-    )
-    by_zone = spaces.groupby(position[matched])
-    if (clash := by_zone.nunique() > 1).any():
-        raise InputError(
-            f"{label} gives zone {zones.names[clash.idxmax()]!r} two capacities. Keep one."
-        )
-    given = by_zone.first().reindex(range(len(zones))).to_numpy()
-    return replace(zones, capacity=np.where(given > 0, given, zones.capacity))
-
-
-def _joined(zones: Zones, names: pd.Series, numbered: bool, label: str) -> NDArray[np.intp]:
-    """Match on the zones' names, or on another of their columns if only that fits."""
-    by_name = _positions(zones.names, names)
-    if (by_name >= 0).any() and not numbered:
-        return by_name
-    for column, values in zones.columns.items():
-        own = as_text(values)
-        if (
-            not own.is_unique
-            or (other := _positions(own.to_numpy(object), names)).min(initial=0) < 0
-        ):
-            continue
-        if (by_name >= 0).all() and (other != by_name).any():
+    for rival in likely if numbered and column is None else ():
+        if ((joins[rival] >= 0) & (joins[rival] != joins[best])).any() and rival[1] is not None:
             raise InputError(
-                f"The zones in {label} could be row numbers or values of {column!r}. Name the "
+                f"The zones in {label} could be row numbers or values of {rival[1]!r}. Name the "
                 "column with --zone-field."
             )
-        return other
-    return by_name
+    return key, joins[best]
 
 
 def _positions(zones: NDArray[np.object_], names: pd.Series) -> NDArray[np.intp]:
@@ -105,4 +121,4 @@ def _positions(zones: NDArray[np.object_], names: pd.Series) -> NDArray[np.intp]
     relaxed = loose(own).drop_duplicates(keep=False)
     nearly = pd.Series(relaxed.index, relaxed).reindex(loose(names)).fillna(-1).to_numpy(int)
     exact = pd.Index(own).get_indexer(names)
-    return np.where(exact >= 0, exact, nearly)
+    return np.where(names == "", -1, np.where(exact >= 0, exact, nearly))

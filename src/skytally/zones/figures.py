@@ -138,7 +138,9 @@ def count_table(
             "count_low": column([], "Int64"),
             "count_high": column([], "Int64"),
             **{
-                f"count_{name}": column(counts[:, k], "Int64").where(counted)
+                f"count_{'class_' * (name in ('low', 'high'))}{name}": column(
+                    counts[:, k], "Int64"
+                ).where(counted)
                 for k, name in enumerate(classes)
             },
             "doubt": per_zone("doubt", "float64"),

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skytally.files.tables import column_key
-from skytally.zones.capacity import as_text
+from skytally.files.tables import as_text, column_key
 
 _GARAGES = {"garage", "garages", "garage_boxes", "carport", "carports"}
 _ROOFED = {

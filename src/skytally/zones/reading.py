@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import geopandas as gpd
@@ -13,24 +14,26 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.errors import DataWarning, InputError
+from skytally.files.numbers import numbers
 from skytally.files.output import PathLike
-from skytally.files.tables import column_key, numbers
+from skytally.files.tables import as_text, column_key
 from skytally.files.vectors import placed, read_vector
-from skytally.zones.capacity import as_text, capacities, joined_capacities
+from skytally.zones.capacity import CapacitySource, capacities, joined_capacities
 from skytally.zones.osm import covered, with_tags
 from skytally.zones.shapes import Shapes, repaired, widened
 from skytally.zones.zones import Zones
 
 MAX_ZONES = 1_000_000
 
-ZoneSource: TypeAlias = PathLike | gpd.GeoDataFrame | gpd.GeoSeries | Zones
+_Outlines: TypeAlias = PathLike | gpd.GeoDataFrame | gpd.GeoSeries
+ZoneSource: TypeAlias = _Outlines | Sequence[_Outlines] | Zones
 
 
 def read_zones(
     source: ZoneSource,
     *,
     field: str | None = None,
-    capacity: PathLike | pd.DataFrame | None = None,
+    capacity: CapacitySource | None = None,
     crs: str | None = None,
     layer: str | None = None,
     split: bool = False,
@@ -40,7 +43,7 @@ def read_zones(
     """Read outlines of car parks, or centre lines of roads.
 
     Args:
-        source: A vector file, a table with WKT, or a GeoDataFrame.
+        source: A vector file, a table with WKT, or a GeoDataFrame; or a list of them.
         field: The column that names each zone.
         capacity: A table with the columns `zone` and `capacity`, which overrides the file's own.
         crs: The zones' CRS, where the file lacks one.
@@ -51,7 +54,7 @@ def read_zones(
     """
     if isinstance(source, Zones):
         return source
-    label, frame = _frame(source, layer)
+    label, frame = _joined([_frame(each, layer) for each in _listed(source)], crs, in_pixels)
     if not 0 < len(frame) <= MAX_ZONES:
         raise InputError(f"{label} holds {len(frame):,} zones. Give from 1 to {MAX_ZONES:,}.")
     own_crs = None if in_pixels else placed(frame, label, crs).crs.to_wkt()
@@ -83,16 +86,41 @@ def read_zones(
     return zones if capacity is None else joined_capacities(zones, capacity, name_column)
 
 
-def _frame(source: ZoneSource, layer: str | None) -> tuple[str, gpd.GeoDataFrame]:
+def _listed(source: _Outlines | Sequence[_Outlines]) -> Sequence[_Outlines]:
+    return source if isinstance(source, list | tuple) and source else [source]
+
+
+def _joined(
+    parts: list[tuple[str, gpd.GeoDataFrame]], crs: str | None, in_pixels: bool
+) -> tuple[str, gpd.GeoDataFrame]:
+    """In the CRS of the first. Headings that differ only in spelling are one column."""
+    if len(parts) == 1:
+        return parts[0]
+    spelled: dict[str, str] = {}
+    frames: list[gpd.GeoDataFrame] = []
+    for label, frame in parts:
+        if in_pixels:
+            frame = frame.set_crs(None, allow_override=True)
+        else:
+            frame = placed(frame, label, crs)
+            frame = frame.to_crs(frames[0].crs) if frames else frame
+        columns = frame.drop(columns=frame.geometry.name)
+        columns = columns.rename(columns=lambda name: spelled.setdefault(column_key(name), name))
+        frames.append(gpd.GeoDataFrame(columns, geometry=frame.geometry.array))
+    return " + ".join(label for label, _ in parts), pd.concat(frames, ignore_index=True)
+
+
+def _frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataFrame]:
     if isinstance(source, str | os.PathLike):
         return str(source), read_vector(source, layer, MAX_ZONES)
     if isinstance(source, gpd.GeoSeries):
         source = gpd.GeoDataFrame(geometry=source)
     if not isinstance(source, gpd.GeoDataFrame):
         raise InputError(
-            f"A {type(source).__name__} is not zones. Give a file, or a GeoDataFrame with its CRS."
+            f"Zones cannot be of the type {type(source).__name__}. "
+            "Give a file, or a GeoDataFrame with its CRS."
         )
-    return "The zones", source.reset_index(drop=source.index.name in (None, *source.columns))
+    return "The GeoDataFrame", source.reset_index(drop=source.index.name in (None, *source.columns))
 
 
 def _names(

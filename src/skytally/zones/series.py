@@ -76,25 +76,44 @@ def totals(table: pd.DataFrame) -> Totals | None:
     """Totals that compare like with like; None unless two dates have a zone in common.
 
     `count` and its interval are summed over the zones seen on every date, and are empty if there
-    are none. `index` uses every zone: it sets each date against those zones' last counts.
+    are none. `index` sets each date against the earlier counts of the zones that it saw. Where
+    sites share no date, dates become months or years.
     """
     rows = _by_capture(observations(table))
-    dates = rows["date"].unique()
     if not rows["zone"].duplicated().any():
         return None
-    seen = rows["zone"].value_counts()
-    panel = rows[rows["zone"].map(seen) == len(dates)]
-    sums = panel.groupby("date")[_FIGURES].sum(min_count=1).reindex(dates).astype("Int64")
+    period, rows = _joinable(rows)
+    dates = rows["date"].unique()
+    panel = rows[rows["zone"].map(rows["zone"].value_counts()) == len(dates)]
+    sums = panel.groupby("date")[_FIGURES].sum(min_count=1).reindex(dates).round().astype("Int64")
     result = sums.assign(change=_change(sums, sums.shift()), zones=panel["zone"].nunique())
     result = result.assign(index=_chained(rows).round(1)).rename_axis("date").reset_index()
     kept, of = panel["zone"].nunique(), table["zone"].nunique()
+    when = "on every date" if period == "date" else f"in every {period}"
+    indexed = rows["zone"][rows["date"].isin(result["date"][result["index"].notna()])].nunique()
     method = (
-        f"Totals are over the {kept:,} of {of:,} zones that were seen whole on every date."
+        f"Totals are over the {kept:,} of {of:,} zones that were seen whole {when}."
         if kept
-        else "No zone was seen whole on every date, so there is no total: the index compares each "
-        "date with the same zones' earlier counts."
+        else f"No zone was seen whole {when}, so there is no total: the index compares "
+        f"{indexed:,} of {of:,} zones with their own earlier counts."
     )
     return Totals(result, method)
+
+
+def _joinable(rows: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    """The shortest period by which every site is linked to the first, and a row for each zone in
+    each such period: the mean, where it has several."""
+    for period, length in (("date", None), ("month", 7), ("year", 4)):
+        coarse = rows.assign(date=rows["date"].str[:length])
+        coarse = coarse.groupby(["date", "zone"], sort=False)[_FIGURES].mean().reset_index()
+        if _is_linked(coarse) and coarse["zone"].duplicated().any():
+            return period, coarse
+    return "date", rows
+
+
+def _is_linked(rows: pd.DataFrame) -> bool:
+    """Whether each date but the first saw a zone that an earlier one did."""
+    return bool((~rows["zone"].duplicated().groupby(rows["date"]).any()).sum() == 1)
 
 
 def _by_capture(rows: pd.DataFrame) -> pd.DataFrame:
@@ -111,18 +130,19 @@ def _chained(rows: pd.DataFrame) -> pd.Series:
     """100 on the first date, then scaled by how the zones seen before have changed since."""
     zone, names = rows["zone"].factorize()
     count = rows["count"].to_numpy(float)
-    last_count, last_index = np.zeros(len(names)), np.zeros(len(names))
+    counts_so_far, indexes_so_far = np.zeros(len(names)), np.zeros(len(names))
     index: dict[str, float] = {}
     positions = rows.groupby("date").indices
     for date in rows["date"].unique():
         own = positions[date]
-        known = last_index[zone[own]] > 0
+        known = indexes_so_far[zone[own]] > 0
         then = zone[own][known]
-        expected = (last_count[then] / last_index[then]).sum()
+        expected = (counts_so_far[then] / indexes_so_far[then]).sum()
         level = count[own][known].sum() / expected if expected else np.nan
-        index[date] = level if last_index.any() or not count[own].any() else 100.0
+        index[date] = level if indexes_so_far.any() or not count[own].any() else 100.0
         if index[date] > 0:
-            last_count[zone[own]], last_index[zone[own]] = count[own], index[date]
+            counts_so_far[zone[own]] += count[own]
+            indexes_so_far[zone[own]] += index[date]
     return pd.Series(index)
 
 

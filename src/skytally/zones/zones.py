@@ -17,7 +17,7 @@ from skytally.errors import InputError
 from skytally.zones.shapes import Shapes, repaired, reprojected, true_area_m2
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Zones:
     """Make them with `read_zones`.
 
@@ -50,6 +50,9 @@ class Zones:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"<Zones: {len(self):,}, such as {', '.join(map(repr, self.names[:3]))}>"
 
     @cached_property
     def area_m2(self) -> NDArray[np.float64]:

@@ -20,6 +20,8 @@ from skytally.zones.figures import Rule
 from skytally.zones.series import Totals
 
 PICTURE_FOLDER = "report_files"
+_LEADING = {"scene", "date", "zone", "count", "count_low", "count_high", "capacity", "occupancy"}
+_LEADING |= {"status", "change"}
 INLINE_MB = 30
 """Past this, pictures move out of the page and into a folder beside it."""
 
@@ -52,6 +54,7 @@ class CountReport:
     def html(self, link: Link | None = None) -> str:
         table = self.table
         shown = table.loc[:, table.notna().any() | (table.columns == "count")]
+        shown = shown[sorted(shown.columns, key=lambda name: name not in _LEADING)]
         drawn = np.unique(self.position[table["scene"].notna()])
         rings = self.atlas.rings(self.zones.shapes[drawn], self.zones.crs)
         data = {

@@ -1,0 +1,140 @@
+"""Which of a user's masks are for which scenes. Cloud is on one date only."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from skytally.errors import ImageryError, InputError
+from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES, VECTOR_SUFFIXES
+from skytally.imagery import clouds
+from skytally.imagery.clouds import CloudMask, Masks, MaskSource
+from skytally.imagery.dates import agree, date_in_name, parse_date
+from skytally.imagery.metadata import file_path
+from skytally.imagery.source import SceneSource
+
+_ENDINGS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES, *VECTOR_SUFFIXES)
+
+
+class _Piece(NamedTuple):
+    """A mask that is read when needed, and the positions of its scenes; None for all."""
+
+    read: Callable[[], CloudMask]
+    scenes: list[int] | None
+
+
+def listed_masks(given: MaskSource | Sequence[MaskSource]) -> list[MaskSource]:
+    """One mask or a list, with each folder or glob replaced by its files."""
+    masks: list[MaskSource] = []
+    for each in given if isinstance(given, list | tuple) else [] if given is None else [given]:
+        text = os.fspath(each) if isinstance(each, str | os.PathLike) else ""
+        if text and Path(text).is_dir():
+            text = str(Path(glob.escape(text), "**", "*"))
+        if "://" in text or not re.search(r"[*?[]", text) or Path(text).exists():
+            masks.append(each)
+            continue
+        found = glob.glob(text, recursive=True)  # noqa: PTH207
+        if not (files := sorted(file for file in found if file.lower().endswith(_ENDINGS))):
+            raise InputError(f"--mask {each} holds no raster or vector file.")
+        masks += files
+    return masks
+
+
+class PairedMasks:
+    """A mask is for the scene in its name, else for the date in its name, else for all. Features
+    with a `scene` or `date` field go by that.
+
+    Args:
+        date_of: A scene's date. It is asked only if a mask has one.
+    """
+
+    def __init__(
+        self,
+        masks: Sequence[MaskSource],
+        scenes: Sequence[SceneSource],
+        date_of: Callable[[SceneSource], str | None],
+    ) -> None:
+        self._scenes, self._date_of = scenes, date_of
+        self._stems = [_words(file_path(scene.href).stem) for scene in scenes]
+        self._names = [_words(scene.name) for scene in scenes]
+        self._on_date = cache(self._dated)
+        self._dates = cache(lambda: list(map(self._date, scenes)))
+        pieces = [piece for mask in masks for piece in self._pieces(mask, len(masks) == 1)]
+        if pieces and all(piece.scenes == [] for piece in pieces):
+            raise InputError(
+                "The masks are for other scenes or dates than these, by their names or their "
+                "`scene` or `date` field. Rename that, or leave out --mask."
+            )
+        self._general = [piece.read() for piece in pieces if piece.scenes is None]
+        self._own: dict[str, list[Callable[[], CloudMask]]] = {}
+        for read, positions in pieces:
+            for position in positions or ():
+                self._own.setdefault(scenes[position].name, []).append(read)
+
+    def of(self, *scenes: SceneSource) -> CloudMask | None:
+        """The mask of a scene, or of the tiles of a mosaic."""
+        own = dict.fromkeys(read for scene in scenes for read in self._own.get(scene.name, ()))
+        parts = (*self._general, *(read() for read in own))
+        return Masks(parts) if len(parts) > 1 else next(iter(parts), None)
+
+    def _pieces(self, mask: MaskSource, alone: bool) -> Iterator[_Piece]:
+        if clouds.is_raster(mask):
+            yield _Piece(partial(clouds.read_mask, mask), self._by_file(mask, alone))
+            return
+        from skytally.files.tables import as_text, column_key
+
+        frame, name = clouds.read_outlines(mask)
+        fields = {column_key(key): key for key in getattr(frame, "columns", ())}
+        by_file = self._by_file(mask, alone)
+        key = next((key for key in ("scene", "date") if key in fields), None)
+        groups = frame.groupby(as_text(frame[fields[key]])) if key else [("", frame)]
+        for value, rows in groups:
+            read = cache(partial(clouds.vector_mask, rows, name))
+            yield _Piece(read, self._by_field(key, value, name) if value else by_file)
+
+    def _by_field(self, key: str | None, value: str, name: str) -> list[int] | None:
+        if key == "scene":
+            spelled = {_words(value), _words(file_path(value).stem)}
+            own = [n for n, known in enumerate(self._names) if known in spelled]
+            return own or [n for n, stem in enumerate(self._stems) if stem in spelled]
+        if (date := parse_date(value.removesuffix(" 00:00:00"))) is None:
+            raise InputError(f"The mask {name} has the date {value!r}. Write it as 2020-06-01.")
+        return self._on_date(date)
+
+    def _by_file(self, mask: Any, alone: bool) -> list[int] | None:
+        if not isinstance(mask, str | os.PathLike) or (alone and len(self._scenes) == 1):
+            return None
+        path = file_path(os.fspath(mask))
+        words = _words(path.stem)
+        if named := [n for n, stem in enumerate(self._stems) if stem.strip() and stem in words]:
+            # The longest name is meant; of namesakes, the one in a folder that is called the same.
+            fits = [
+                (
+                    len(self._stems[n]),
+                    file_path(self._scenes[n].href).parent.name == path.parent.name,
+                )
+                for n in named
+            ]
+            named = [n for n, fit in zip(named, fits, strict=True) if fit == max(fits)]
+        if len(named) == 1 or not (date := date_in_name(path.stem)):
+            return named or None
+        dated = [n for n in self._on_date(date) if not named or n in named]
+        return dated or (None if alone else [])
+
+    def _dated(self, date: str) -> list[int]:
+        """A scene with no date may be of any."""
+        return [n for n, own in enumerate(self._dates()) if own is None or agree(own, date)]
+
+    def _date(self, scene: SceneSource) -> str | None:
+        try:
+            return self._date_of(scene)
+        except ImageryError:  # it fails alone, at its turn
+            return None
+
+
+def _words(name: str) -> str:
+    """With a space on each side of every word, so that `lot_1` is not found in `lot_10`."""
+    return " {} ".format(" ".join(re.findall(r"[^\W_]+", name.lower())))
