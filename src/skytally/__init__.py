@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from skytally.workflows.calibrate import calibrate as calibrate
     from skytally.workflows.compare import compare as compare
     from skytally.workflows.count import count as count
+    from skytally.workflows.counts import Counts as Counts
     from skytally.workflows.dataset_audit import audit_labels as audit_labels
     from skytally.workflows.dataset_audit import draw_audit_sample as draw_audit_sample
     from skytally.workflows.dataset_embed import embed_datasets as embed_datasets
@@ -29,11 +30,13 @@ if TYPE_CHECKING:
     from skytally.workflows.dataset_sample import sample_chips as sample_chips
     from skytally.workflows.dataset_stats import dataset_stats as dataset_stats
     from skytally.workflows.demo import demo as demo
+    from skytally.workflows.detect import Vehicles as Vehicles
     from skytally.workflows.detect import detect as detect
     from skytally.workflows.evaluate_boxes import evaluate_boxes as evaluate_boxes
     from skytally.workflows.evaluate_counts import evaluate_counts as evaluate_counts
     from skytally.workflows.fuse import fuse as fuse
     from skytally.workflows.pansharpen import pansharpen as pansharpen
+    from skytally.workflows.scanning import ScanOptions as ScanOptions
     from skytally.workflows.study import study as study
     from skytally.workflows.train import train as train
     from skytally.zones import read_zones as read_zones
@@ -42,11 +45,14 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Calibration": "evaluation.intervals",
+    "Counts": "workflows.counts",
     "Dataset": "datasets",
     "Detections": "boxes",
     "Detector": "detectors",
     "DetectorSpec": "detectors",
+    "ScanOptions": "workflows.scanning",
     "SkytallyError": "errors",
+    "Vehicles": "workflows.detect",
     "audit_labels": "workflows.dataset_audit",
     "build_cdsi": "workflows.dataset_files",
     "calibrate": "workflows.calibrate",
@@ -75,10 +81,14 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'skytally' has no attribute {name!r}")
     return getattr(importlib.import_module(f"skytally.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # else a type checker would accept any name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

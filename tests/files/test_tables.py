@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skytally.errors import InputError
-from skytally.files.tables import numbers, read_table, write_csv
+from skytally.files.numbers import numbers
+from skytally.files.tables import read_table, write_csv
 
 
 @pytest.mark.parametrize(

@@ -46,13 +46,13 @@ def windows_run(monkeypatch):
 SLOW_PROGRAM = """
 import time
 from skytally.__main__ import program
-from skytally.pipeline import journal, schedule
+from skytally.pipeline import journal, executors
 
-journal._SAVE_EVERY_S, original = 0, schedule.run_windows
+journal._SAVE_EVERY_S, original = 0, executors.run_windows
 def stall_after_the_first_row(job, windows):
     time.sleep(60 * (windows[0].rect.y0 > 0))
     return original(job, windows)
-schedule.run_windows = stall_after_the_first_row
+executors.run_windows = stall_after_the_first_row
 program()
 """
 

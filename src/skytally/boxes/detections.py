@@ -87,8 +87,14 @@ class Detections:
         """Boxes from (N, 4, 2) or (N, 8) corners. One score or class id stands for all."""
         quads = _rows(corners, (4, 2), (8,)).reshape(-1, 4, 2)
         n = len(quads)
-        scores, ids = np.full(n, score, np.float64), np.full(n, class_id, np.int32)
-        return cls(quads, scores, ids, tuple(classes), crs)
+        try:
+            scores, ids = np.full(n, score, np.float64), np.full(n, class_id, np.int32)
+        except ValueError as error:
+            raise InputError(
+                f"score and class_id must each be a number, or one for each of {n} boxes ({error})."
+            ) from error
+        names = (classes,) if isinstance(classes, str) else tuple(classes)
+        return cls(quads, scores, ids, names, crs)
 
     @classmethod
     def from_xyxy(

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from skytally import __version__
+from skytally.cli.repeats import StrictCommand
 from skytally.errors import SkytallyError, SkytallyWarning
 
 _COMMANDS = "demo count detect calibrate fuse compare pansharpen train study evaluate dataset"
@@ -41,9 +42,11 @@ def build_app() -> typer.Typer:
     for name in _COMMANDS.split():
         module = importlib.import_module(f"{__name__}.{name}")
         if hasattr(module, "app"):
+            for command in module.app.registered_commands:
+                command.cls = StrictCommand
             app.add_typer(module.app, name=name)
         else:
-            app.command(name)(module.command)
+            app.command(name, cls=StrictCommand)(module.command)
     return app
 
 

@@ -1,4 +1,5 @@
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,8 +16,11 @@ def command(
     output: OutputFolder,
     scenes: Scenes = None,
     zones: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Outlines of lots, or lines of roads. [default: each scene]"),
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="Outlines of lots, or lines of roads; repeatable. [default: each scene]",
+        ),
     ] = None,
     capacity: Annotated[
         Path | None, Option(metavar="TABLE", help="CSV or Excel with zone and capacity.")
@@ -52,12 +56,15 @@ def command(
     from skytally.workflows.counts import FILES
 
     outputs = [output / name for name in FILES]
-    check_apart(outputs, [zones, capacity, detections, options["mask"], *(options["model"] or [])])
+    check_apart(
+        outputs,
+        [capacity, detections, *chain(zones or [], options["mask"] or [], options["model"] or [])],
+    )
     check_free(outputs, overwrite)
     progress_file = output / ".progress"
     counts = count(
         scenes,
-        zones,
+        zones or None,
         assign=assign,
         ratio=ratio,
         buffer_m=buffer_m,

@@ -19,7 +19,7 @@ def command(
     from skytally.files.output import check_apart, check_free
     from skytally.workflows.detect import detect
 
-    check_apart([output], [*(scenes or []), options["mask"], *(options["model"] or [])])
+    check_apart([output], [*(scenes or []), *(options["mask"] or []), *(options["model"] or [])])
     check_free([output], overwrite)
     driver = driver_for(output)
     progress_file = output.with_name(f".{output.name}.progress")

@@ -31,7 +31,13 @@ _FLAGS = {
     "max_cloud_percent": _flag(float | None, None, "--max-cloud", "PERCENT", "The most cloud."),
     "asset": _flag(str | None, None, "--asset", "NAME", "The asset to take from STAC items."),
     "pan": _flag(str | None, None, "--pan", "FILE", "A panchromatic image to sharpen the scene."),
-    "mask": _flag(Path | None, None, "--mask", "FILE", "Cloud or snow, as a raster or polygons."),
+    "mask": _flag(
+        list[str] | None,
+        None,
+        "--mask",
+        "FILE",
+        "Cloud or snow, as a raster or polygons. Repeat it, or give a folder, for one per date.",
+    ),
     "mosaic": _flag(bool, False, "--mosaic", None, "Treat the tiles of one date as one image."),
     "model": _flag(
         list[str] | None,

@@ -40,6 +40,12 @@ def counted_classes(
     return tuple(name for name in dict.fromkeys(names) if name in chosen)
 
 
+def vehicles_among(names: Sequence[str]) -> tuple[str, ...] | None:
+    """All but those that are plainly something else; None if that is all of them, or none."""
+    kept = tuple(name for name in names if not _OTHER_WORDS.search(_plain(name)))
+    return kept if 0 < len(kept) < len(names) and _VEHICLE_WORDS.search(_plain(kept)) else None
+
+
 def _road_vehicles(names: Sequence[str], model: str) -> tuple[str, ...]:
     plain = {name: _plain(name) for name in names}
     has_rail = "locomotive" in plain.values()

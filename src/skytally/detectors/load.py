@@ -7,11 +7,14 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from skytally.boxes import Detections
-from skytally.detectors.classes import counted_classes
+from skytally.detectors.caps import with_spent
+from skytally.detectors.classes import counted_classes, vehicles_among
 from skytally.detectors.device import check_device_name
 from skytally.detectors.outside import Request
+from skytally.detectors.own import OwnDetector, check_detector
 from skytally.detectors.protocol import Detector, DetectorSpec, Image
 from skytally.errors import InputError, ModelError
 from skytally.files.digest import sha256_of
@@ -48,12 +51,15 @@ def load_detector(
     _check_settings(gsd_m, conf, tile_px, overlap, quality)
     check_device_name(device)
     detector: Detector
-    if isinstance(model, Detector):
-        detector = model
+    is_object = not (model is None or isinstance(model, str | os.PathLike))
+    if is_object:
+        detector = _given(model)
+        if classes is None and detector is not model:
+            classes = vehicles_among(detector.spec.classes)
     elif model is None or model == "builtin":
         detector = _builtin(None, conf, device, quality)
     else:
-        path, config = model_files(model)
+        path, config = model_files(str(model))
         if _is_builtin(path):
             detector = _builtin(path, conf, device, quality)
         else:
@@ -63,7 +69,7 @@ def load_detector(
                 Request(path, sha256_of(path), config, *settings)
             )
             classes = tile_px = None
-    if detector is not model:
+    if not is_object:
         conf = None  # it was loaded with that
     spec = _adjusted(detector.spec, gsd_m, conf, classes, tile_px, overlap)
     return detector if spec == detector.spec else Adjusted(detector, spec)
@@ -77,12 +83,18 @@ class Adjusted:
     spec: DetectorSpec
 
     def __call__(self, windows: Sequence[Image]) -> list[Detections]:
-        results = self.detector(windows)
-        if self.spec.conf > self.detector.spec.conf:
-            results = [found[found.score >= self.spec.conf] for found in results]
-        if self.spec.max_detections is None:  # else the pipeline must see how full the cap is
-            results = [found.with_classes(self.spec.classes) for found in results]
-        return results
+        spec, results = self.spec, self.detector(windows)
+        if spec.conf > self.detector.spec.conf:
+            results = [found[found.score >= spec.conf] for found in results]
+        cap = spec.max_detections
+        return [with_spent(found.with_classes(spec.classes), len(found), cap) for found in results]
+
+
+def _given(model: Any) -> Detector:
+    """What this module has loaded needs no checking."""
+    check_detector(model)
+    is_ours = type(model).__module__.startswith("skytally.detectors.")
+    return model if is_ours else OwnDetector(model, model.spec)
 
 
 def named_paths(model: str | os.PathLike[str]) -> list[Path]:

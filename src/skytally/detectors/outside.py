@@ -12,14 +12,13 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.boxes.suppression import nms
+from skytally.detectors.caps import with_spent
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.protocol import DetectorSpec, Image
 from skytally.errors import ModelError
 
 NOTES_KEY = "skytally"
 NOTES_VERSION = 1
-SPENT = "(not counted)"
-"""The class of rows that took up a model's output without being vehicles."""
 
 _LONGEST_VEHICLE_M = 24
 _NEARLY_FULL = 0.8  # DETR-like models lose objects before their last query is taken
@@ -115,12 +114,5 @@ class OutsideDetector:
         plain, owner = replace(kept, columns={}), kept.columns["image"]
         slots = candidates.columns["image"][candidates.score >= _FILLER_SCORE]
         taken = np.bincount(slots, minlength=len(windows))
-        return [self._with_spent(plain[owner == n], taken[n]) for n in range(len(windows))]
-
-    def _with_spent(self, found: Detections, taken: int) -> Detections:
-        """Where other classes or duplicates fill the cap, make that show in the number of rows."""
-        cap = self.spec.max_detections
-        if cap is None or not len(found) < cap <= taken:
-            return found
-        spent = Detections.from_xyxy(np.zeros((cap - len(found), 4)), classes=[SPENT])
-        return Detections.concat([found, spent])
+        cap = spec.max_detections
+        return [with_spent(plain[owner == n], taken[n], cap) for n in range(len(windows))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -28,9 +29,9 @@ class DetectorSpec:
         margin_px: Context round the window's core; neighbours overlap by twice this.
         max_detections: The most boxes that it can return for a window. A window that fills the
             cap is split and run again.
-        conf: The least score that it returns.
+        conf: The least score that counts. Boxes under it are dropped.
         batch_size: Windows per call.
-        concurrent: Whether to call it from a thread per core. If not, calls take turns.
+        concurrent: Whether to call it from a thread per core. If not, the threads take turns.
         context_px: For a fully convolutional network, how far a pixel can affect a detection.
             A window is then cut down to what the zones need, on multiples of 64 px.
         coarsest_gsd_m: Scenes coarser than this are outside its training, and get a warning.
@@ -51,15 +52,17 @@ class DetectorSpec:
     def __post_init__(self) -> None:
         names = self.classes
         object.__setattr__(self, "classes", (names,) if isinstance(names, str) else tuple(names))
-        demands = {
-            "gsd_m must be in metres, up to 1": self.gsd_m is None or 0 < self.gsd_m <= 1,
-            "window_px must be over twice margin_px": self.window_px > 2 * self.margin_px >= 0,
-            "batch_size must be 1 or more": self.batch_size >= 1,
-            "classes must not be empty": bool(self.classes),
-        }
-        for demand, met in demands.items():
-            if not met:
-                raise ModelError(f"{self.name}: {demand}.")
+        for name in ("window_px", "margin_px", "batch_size"):
+            self._demand(name, isinstance(getattr(self, name), Integral), "a whole number")
+        self._demand("gsd_m", self.gsd_m is None or 0 < self.gsd_m <= 1, "metres, up to 1")
+        self._demand("window_px", self.window_px > 2 * self.margin_px >= 0, "over twice margin_px")
+        self._demand("batch_size", self.batch_size >= 1, "1 or more")
+        self._demand("conf", 0 <= self.conf <= 1, "from 0 to 1")
+        self._demand("classes", bool(self.classes), "one name or more")
+
+    def _demand(self, name: str, met: bool, wanted: str) -> None:
+        if not met:
+            raise ModelError(f"{self.name}: {name} must be {wanted}, not {getattr(self, name)!r}.")
 
 
 @runtime_checkable
@@ -69,6 +72,6 @@ class Detector(Protocol):
     @property
     def spec(self) -> DetectorSpec: ...
 
-    def __call__(self, windows: Sequence[Image]) -> list[Detections]:
+    def __call__(self, windows: Sequence[Image], /) -> list[Detections]:
         """The boxes of each window, in that window's pixels. Windows can differ in size."""
         ...

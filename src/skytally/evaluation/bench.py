@@ -20,7 +20,8 @@ from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.frames import Match
 from skytally.evaluation.placing import in_images
 from skytally.evaluation.truth import VectorLabels, labelled_pixels
-from skytally.files.tables import column_key, numbers
+from skytally.files.numbers import numbers
+from skytally.files.tables import column_key
 from skytally.imagery.ground import Ground
 from skytally.imagery.pixels import Grid
 from skytally.zones import Zones, assign

@@ -90,8 +90,8 @@ class Journal:
                 database.close()
         except sqlite3.Error as error:
             raise OutputError(
-                f"Cannot keep progress in {self.path}: {error}. Free some space, or delete that "
-                "file. Nothing was replaced."
+                f"Cannot keep progress in {self.path}: {error}. Free some space or, if that file "
+                "is something else, move it away. Nothing was replaced."
             ) from error
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +47,6 @@ class Plan:
     area: Callable[[Scene], NDArray[np.object_]] | None = None
     survey: bool = False
     pictures: Spool | None = None
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __post_init__(self) -> None:
         if self.merge not in MERGES:
@@ -93,18 +91,8 @@ def plan_passes(scene: Scene, plan: Plan, journal: Journal | None) -> list[Pass]
             windows = windows_over(
                 grid.rect, spec, shapely.transform(shapes, grid.to_pixels), reach_px
             )
-        work = Pass(
-            Job(
-                scene,
-                grid,
-                detector,
-                plan.run,
-                plan.survey and first,
-                bool(plan.pictures) and first,
-            ),
-            windows,
-            None,
-        )
+        job = Job(scene, grid, detector, plan.survey and first, bool(plan.pictures) and first)
+        work = Pass(job, windows, None)
         passes.append(work)
         if not windows:
             continue
@@ -128,14 +116,18 @@ def assemble(scene: Scene, passes: Sequence[Pass], merge: str) -> Scan:
     """Join finished passes into the scene's result."""
     first = passes[0]
     grid, results = first.job.grid, [first.results[window] for window in first.windows]
-    unseen = (_on_map([result.unseen[kind] for result in results], grid) for kind in range(3))
+    nodata, *hidden = (_on_map([each.unseen[kind] for each in results], grid) for kind in range(3))
+    if len(nodata) and len(scene.parts) > 1:  # the gaps between tiles are off the scene already
+        nodata = shapely.intersection(nodata, scene.footprint)
     return Scan(
         scene.name,
         scene.date,
         scene.gsd_m,
         scene.grid(),
         [_merged(each, merge).transformed(each.job.grid.transform, scene.crs) for each in passes],
-        Ground(scene.crs, scene.to_metres, scene.footprint, *unseen),
+        Ground(
+            scene.crs, scene.to_metres, scene.footprint, nodata[shapely.area(nodata) > 0], *hidden
+        ),
         [first.pictures[window] for window in first.windows if window in first.pictures],
         len(results),
     )

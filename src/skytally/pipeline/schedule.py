@@ -20,7 +20,6 @@ from skytally.pipeline.journal import Journal
 from skytally.pipeline.results import Failure, Scan, WindowResult
 from skytally.pipeline.scene_run import Pass, Plan, assemble, plan_passes
 from skytally.pipeline.windows import Window
-from skytally.pipeline.work import run_windows
 from skytally.progress import Advance, progress_bar
 
 _BLOCK_CACHE_BYTES = 64 << 20
@@ -83,10 +82,10 @@ def _steps(
         total = sum(len(work.windows) for work in run.passes)
         advance(sum(len(work.results) for work in run.passes) / total if total else 1)
         for work in run.passes:
+            submit = pool.for_job(work.job)
             for windows in work.batches():
                 if run.error is None:
-                    future = pool.executor.submit(run_windows, work.job, windows)
-                    yield _Task(run, work, windows, future)
+                    yield _Task(run, work, windows, submit(windows))
         yield run
 
 

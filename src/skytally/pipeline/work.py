@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import pickle
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.detectors import Detector, Image
+from skytally.detectors import Detector, DetectorSpec, Image
 from skytally.errors import ModelError
 from skytally.imagery.pixels import Grid, Rect
 from skytally.imagery.scene import Scene
@@ -31,7 +28,6 @@ class Job:
     """One detector on one scene.
 
     Attributes:
-        run: Tells runs apart, so that a worker keeps no file or model from an earlier one.
         survey: Also outline the ground that was not seen.
         pictures: Also keep a picture of each window.
     """
@@ -39,29 +35,8 @@ class Job:
     scene: Scene
     grid: Grid
     detector: Detector
-    run: str
     survey: bool = False
     pictures: bool = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _revive, self._packed
-
-    @cached_property
-    def _packed(self) -> tuple[Any, ...]:
-        import cloudpickle  # comes with Dask, and carries classes made in a notebook
-
-        scene, detector = cloudpickle.dumps(self.scene), cloudpickle.dumps(self.detector)
-        return scene, self.grid, detector, self.run, self.survey, self.pictures
-
-
-@lru_cache(maxsize=8)
-def _unpacked(packed: bytes, run: str) -> Any:
-    return pickle.loads(packed)
-
-
-def _revive(scene: bytes, grid: Grid, detector: bytes, run: str, *flags: bool) -> Job:
-    """A worker opens each scene and loads each model once, not once per window."""
-    return Job(_unpacked(scene, run), grid, _unpacked(detector, run), run, *flags)
 
 
 def run_windows(job: Job, windows: Sequence[Window]) -> list[WindowResult]:
@@ -86,32 +61,16 @@ def detect_uncapped(detector: Detector, images: Sequence[Image]) -> list[Detecti
         return []
     spec = detector.spec
     with nullcontext() if spec.concurrent else _one_at_a_time:
-        outputs = list(detector(images) or [])
-    if len(outputs) != len(images) or not all(isinstance(each, Detections) for each in outputs):
-        raise ModelError(f"{spec.name} must return a list with one Detections for each window.")
+        outputs = detector(images)
     cap = spec.max_detections or np.inf
     return [
-        _in_parts(detector, image) if len(found) >= cap else _tidied(found, detector)
+        _in_parts(detector, image) if len(found) >= cap else _counted(found, spec)
         for image, found in zip(images, outputs, strict=True)
     ]
 
 
-def _tidied(found: Detections, detector: Detector) -> Detections:
-    spec = detector.spec
-    if found.classes == ("vehicle",) and len(spec.classes) == 1:  # it left its one class unnamed
-        found = Detections(found.corners, found.score, found.class_id, spec.classes)
-    if len(found) and not set(found.classes) & set(spec.classes) and not spec.max_detections:
-        raise ModelError(
-            f"{spec.name} declares the classes {spec.classes}, and returned {found.classes}. "
-            "Give both the same names."
-        )
-    if len(found) and found.score.max() > 1 + 1e-3:
-        raise ModelError(f"{spec.name} gave a score of {found.score.max():g}. Give 0 to 1.")
-    found = found.with_classes(spec.classes)
-    usable = np.isfinite(found.corners).all((1, 2)) & (found.score >= spec.conf - 1e-6)
-    return Detections(
-        found.corners[usable], found.score[usable], found.class_id[usable], spec.classes
-    )
+def _counted(found: Detections, spec: DetectorSpec) -> Detections:
+    return found[found.score >= spec.conf - 1e-6].with_classes(spec.classes)
 
 
 def _in_parts(detector: Detector, image: Image) -> Detections:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from skytally.detectors.builtin.model import SHIPPED
-from skytally.detectors.load import Model, model_files
+from skytally.detectors.load import Model, load_detector, model_files
 from skytally.detectors.saved import SavedPredictions, is_saved
 from skytally.errors import InputError
 from skytally.evaluation.intervals import Calibration, Interval
@@ -28,6 +28,7 @@ def calibrated(
     With none given, a shipped one is used if it was fitted to these very weights and settings.
     """
     setup, conf = _setup(options), options.get("conf") or None
+    given = getattr(given, "calibration", given)  # what `calibrate` gave
     if given is None:
         shipped = map(Calibration.read, sorted(SHIPPED_CALIBRATIONS.glob("*.json")))
         return options, next((c for c in shipped if (c.setup, c.conf) == (setup, conf)), None)
@@ -81,7 +82,7 @@ def _identity(model: Model) -> str:
     if model is None or model == "builtin":
         return _digest(SHIPPED)
     if not isinstance(model, str | os.PathLike):
-        return f"the detector {model.spec.name}"
+        return f"the detector {load_detector(model).spec.name}"
     # Nothing in a file of predictions says which model made them.
     return _SAVED if is_saved(model) else _digest(model_files(model)[0])
 

@@ -38,7 +38,8 @@ class ScanOptions(TypedDict, total=False):
         asset: The asset to take from STAC items, or three for red, green and blue.
         bands: The numbers of red, green and blue, counted from 1.
         pan: A panchromatic image that sharpens the scene.
-        mask: A raster or vector file, or a GeoDataFrame, of cloud or snow.
+        mask: A raster or vector file, or a GeoDataFrame, of cloud or snow; or a list, folder or
+            glob of them. One that is named for a scene or a date is for that alone.
         mosaic: Treat the tiles of one date as one image.
         model_gsd_m: The pixel size that the model works at.
         conf: The least score of a vehicle.
@@ -121,7 +122,8 @@ class Scanner:
         self.failures: list[Failure] = []
         self._inputs, self._models, self._scheduler = inputs, models, options.get("scheduler")
         self._plan = Plan(models.detectors, options.get("merge", "core"), area, survey, pictures)
-        path = options.get("resume")
+        if isinstance(path := options.get("resume"), bool) and path:
+            raise InputError("resume=True names no file. Give one in which to keep the progress.")
         self._journal = Journal(Path(path), models.identities()) if path else None
 
     def __iter__(self) -> Iterator[tuple[Scan, Detections]]:

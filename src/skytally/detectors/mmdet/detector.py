@@ -52,7 +52,7 @@ class MMDetDetector(OutsideDetector):
         return self._settled(candidates, list(map(len, results)), windows)
 
     def _ask(self, message: object, windows: Sequence[Image] = ()) -> Any:
-        with self._lock, suppress(BrokenPipeError):
+        with self._lock, suppress(OSError):  # the pipe of a dead worker
             self._worker.stdin.write(json.dumps(message).encode() + b"\n")
             for window in windows:
                 self._worker.stdin.write(window.tobytes())

@@ -24,7 +24,8 @@ def mmdet_python() -> str:
     """The interpreter that the variable names, else the default environment's, else this one."""
     named = os.environ.get(PYTHON_VARIABLE)
     place = Path(named or DEFAULT_PREFIX).expanduser()
-    if found := shutil.which(place / "bin/python" if place.is_dir() else place):
+    inside = os.pathsep.join(str(place / folder) for folder in ("bin", "Scripts", ""))
+    if found := shutil.which("python", path=inside) if place.is_dir() else shutil.which(place):
         return str(Path(found).absolute())
     if named:
         raise MissingBackendError(f"{PYTHON_VARIABLE} is {named}, which is no Python. {INSTALL}")

@@ -33,6 +33,12 @@ def lift_caps(model: Any, conf: float) -> int | None:
     if "num_queries" in model:
         model.test_cfg = {**test, "max_per_img": model.num_queries}
         return model.num_queries
+    if proposals := model.get("rpn_head", {}).get("num_proposals"):  # Sparse R-CNN's queries
+        test["rcnn"]["max_per_img"] = proposals
+        return proposals
+    if "topk" in test or "num_dets" in test:  # heat maps, whose peaks are ranked
+        test.update({key: PROPOSALS for key in ("topk", "max_per_img") if key in test})
+        return test.get("topk") or test["corner_topk"]
     for part in mappings(test):
         limit = PROPOSALS if part is test.get("rpn") else NO_CAP
         part.update(
@@ -69,11 +75,8 @@ def load(asked: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         sys.exit(f"it does not fit {asked['config']}, at {unfit[0]}. Give its own config.")
     model.load_state_dict(weights, strict=False)
 
-    steps = [
-        step
-        for step in get_test_pipeline_cfg(config)[1:]
-        if not str(step["type"]).endswith("LoadAnnotations")
-    ]
+    reading, *steps = get_test_pipeline_cfg(config)
+    steps = [step for step in steps if not str(step["type"]).endswith("LoadAnnotations")]
     scales = [min(s["scale"]) for s in steps if isinstance(s.get("scale"), list | tuple)]
     count = next(part["num_classes"] for part in mappings(config.model) if "num_classes" in part)
     meta = saved.get("meta", {})
@@ -86,7 +89,8 @@ def load(asked: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         "cap": cap,
         "notes": notes,
     }
-    prepare = Compose([{"type": "mmdet.LoadImageFromNDArray"}, *steps])
+    floats = reading.get("to_float32", False)
+    prepare = Compose([{"type": "mmdet.LoadImageFromNDArray", "to_float32": floats}, *steps])
     return model.to(asked["device"]).eval(), prepare, facts
 
 

@@ -38,15 +38,16 @@ def private_environment(folder: Path) -> dict[str, str]:
 
 
 def import_ultralytics() -> ModuleType:
-    """Import it privately, then undo what it does to the environment, numpy and OpenCV."""
+    """Import it privately, then undo what it does to the environment, numpy, OpenCV and PIL."""
     if "ultralytics" in sys.modules:
         return sys.modules["ultralytics"]
     import cv2
+    from PIL import Image
 
     require("torch", "yolo")  # first, or Ultralytics limits it to one thread
     folder = Path(tempfile.mkdtemp(prefix="skytally-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    before, threads = dict(os.environ), cv2.getNumThreads()
+    before, threads, opener = dict(os.environ), cv2.getNumThreads(), Image.open
     os.environ.update(private_environment(folder), YOLO_VERBOSE="false")
     try:
         with contextlib.redirect_stdout(io.StringIO()), np.printoptions():
@@ -56,3 +57,4 @@ def import_ultralytics() -> ModuleType:
             del os.environ[name]
         os.environ.update(before)
         cv2.setNumThreads(threads)
+        Image.open = opener

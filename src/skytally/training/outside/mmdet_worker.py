@@ -8,7 +8,6 @@ from __future__ import annotations
 import csv
 import json
 import math
-import os
 import sys
 import time
 from pathlib import Path
@@ -211,9 +210,9 @@ def start_from(runner: Runner, path: str) -> None:
 
 def main() -> None:
     job = json.loads(Path("job.json").read_text())
-    if job["device"] == "cpu" or ":" in job["device"]:
-        os.environ["CUDA_VISIBLE_DEVICES"] = job["device"].partition(":")[2]
-    if job["device"] != "cpu" and not torch.cuda.is_available():
+    if job["device"] == "cpu":
+        mmengine.device.utils.DEVICE = "cpu"  # it takes any accelerator that it finds
+    elif not torch.cuda.is_available():
         sys.exit(f"its torch sees no GPU for --device {job['device']}. Use --device cpu.")
     config = configure(job)
     served = Config(

@@ -32,10 +32,18 @@ from skytally.training.outside.tiles import cut_tiles, write_tiles
 OUTPUTS = "run.json", "model.pt", "model.pth", "model.py", "curves.csv"
 WORK_FOLDER = ".skytally-work"
 
-# Runs a script, and ends it when the parent dies, however it dies.
+# Runs a script, and ends it when the parent dies, however it dies. On Windows, a thread that waits
+# on a pipe would block the loading of numpy.
 _LAUNCHER = """
 import os, runpy, sys, threading
-threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+def end_with_parent():
+    if os.name == "nt":
+        from _winapi import INFINITE, SYNCHRONIZE, OpenProcess, WaitForSingleObject
+        WaitForSingleObject(OpenProcess(SYNCHRONIZE, False, int(sys.argv[2])), INFINITE)
+    else:
+        os.read(0, 1)
+    os._exit(1)
+threading.Thread(target=end_with_parent, daemon=True).start()
 runpy.run_path(sys.argv[1], run_name="__main__")
 """
 
@@ -98,7 +106,7 @@ def train_outside(
         write_tiles(tiles, work / "tiles", backend.format, protocol.tile_px)
         job_file.write_text(text)
     (work / "result").mkdir(exist_ok=True)
-    _run_worker(backend, work, folder / "train.log", protocol, arch)
+    _run_worker(backend, work, folder / "train.log", protocol, arch, device)
 
     facts = json.loads((work / "result/run.json").read_text())
     facts["versions"]["skytally"] = __version__
@@ -136,14 +144,19 @@ def _digest(tiles: Dataset) -> str:
     return hashlib.sha256(repr((tiles.images, stamps)).encode() + content).hexdigest()
 
 
-def _run_worker(backend: Backend, work: Path, log: Path, protocol: Protocol, arch: str) -> None:
+def _run_worker(
+    backend: Backend, work: Path, log: Path, protocol: Protocol, arch: str, device: str
+) -> None:
     if backend.name == "MMDetection":
         environment = worker_environment()
+        if device != "cuda":  # MMEngine settles on a device as it is imported
+            environment["CUDA_VISIBLE_DEVICES"] = device.partition(":")[2] or "-1"
     else:
         threads = {"OMP_NUM_THREADS": str(cores())}
         environment = {**threads, **os.environ, **private_environment(work / "settings")}
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).resolve()) for p in sys.path)
-    command = [backend.python, "-u", "-c", _LAUNCHER, str(Path(__file__).with_name(backend.script))]
+    script = Path(__file__).with_name(backend.script)
+    command = [backend.python, "-u", "-c", _LAUNCHER, str(script), str(os.getpid())]
     curves, shown = work / "result/curves.csv", 0
     with (
         log.open("ab") as output,

@@ -65,6 +65,17 @@ def arguments(job: dict[str, Any], design: Design) -> dict[str, Any]:
     }
 
 
+def keep_within(trainer: Any, epochs: int) -> None:
+    """Given a time, Ultralytics plans as many epochs as fit into it, however few were asked for."""
+    plan = trainer._setup_scheduler
+
+    def capped() -> None:
+        trainer.epochs = trainer.args.epochs = min(trainer.epochs, epochs)
+        plan()
+
+    trainer._setup_scheduler = capped
+
+
 def main() -> None:
     job = json.loads(Path("job.json").read_text())
     design = Design.named(job["arch"])
@@ -86,6 +97,8 @@ def main() -> None:
             overrides["resume"] = str(last)
         trainer: Any = (RTDETRTrainer if design.family == "rtdetr" else kind)(overrides=overrides)
         torch.set_num_threads(threads)
+        if job["minutes"]:
+            keep_within(trainer, job["epochs"])
         trainer.final_eval = Path("run/finished").touch  # each epoch has been validated already
         trainer.add_callback("on_fit_epoch_end", lambda t: shutil.copy(t.csv, "result/curves.csv"))
         trainer.train()
