@@ -1,216 +1,218 @@
-"""Every command and its public function, on a small input and on a large one.
+"""Every command and public function, on a small input and on one ten times the usual size.
 
-    python benchmarks/commands.py [NAME...]
+    python benchmarks/commands.py [NAME...] [--sizes small,large] [--no-peers] [--keep DIR]
 
-A command is timed as a whole process. Its function is timed after one call has warmed it, and
-writes the same files. `train` is capped at 10 steps, and `embed` at 60 images through a ResNet-18
-with random weights; `study` only repeats `train` and `detect`, and is left out. Needs `../shared`.
+A command is timed as a whole process, and so is its peer in `peers.py`. Its function is timed after
+one call has warmed it, and writes the same files. A function with no command is set against a call
+of its peer, warmed alike. Needs `../shared`, every extra, and sahi.
 """
 
+import argparse
 import json
 import os
 import shutil
-import sys
 import tempfile
-import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pansharpen import PAIR
-from timing import SHARED, big_scene, skytally, table, timed
+from timing import SHARED, skytally, table, timed
 
 
-class Size(NamedTuple):
-    side_px: int
-    zones_a_side: int
-    coco_labels: int
-    vme_images: int
+class Case(NamedTuple):
+    """`kind` is a key of what `inputs.py` describes. `job` is one of `peers.py`, or a call."""
+
+    command: str
+    call: str
+    kind: str = ""
+    peer: str = ""
+    job: str = ""
 
 
 HERE = Path(__file__).resolve().parent
-SIZES = {"small": Size(1024, 3, 2_000, 100), "large": Size(8192, 32, 300_000, 5_000)}
 MODELS = '["builtin", "other.gpkg"]'
 CASES = {
-    "demo": ("demo -o out", 's.demo("out")', ""),
-    "detect": (
+    "demo": Case("demo -o out", 's.demo("out")'),
+    "detect": Case(
         "detect scene.tif -o out/a.gpkg",
         's.detect("scene.tif").save("out/a.gpkg")',
-        "scene",
+        *("scene", "SAHI", "detect"),
     ),
-    "count": (
+    "count": Case(
         "count scene.tif --zones zones.gpkg -o out",
         's.count("scene.tif", "zones.gpkg").save("out")',
-        "zones",
+        *("zones", "SAHI, geopandas", "count"),
     ),
-    "calibrate": (
+    "calibrate": Case(
         "calibrate scene.tif --zones zones.gpkg -o out/a.json",
         's.calibrate("scene.tif", "zones.gpkg").save("out/a.json")',
-        "zones",
+        *("zones", "SAHI, geopandas", "calibrate"),
     ),
-    "fuse": (
-        "fuse labels.gpkg other.gpkg -o out/a.gpkg",
-        's.fuse(["labels.gpkg", "other.gpkg"], "out/a.gpkg")',
-        "vehicles",
-    ),
-    "evaluate boxes, COCO": (
-        "evaluate boxes truth.json results.json --json",
-        's.evaluate_boxes("truth.json", "results.json").to_dict()',
-        "coco",
-    ),
-    "evaluate boxes, GIS, with report": (
-        "evaluate boxes labels.gpkg other.gpkg --images scene.tif -o out",
-        's.evaluate_boxes("labels.gpkg", "other.gpkg", images="scene.tif").save("out")',
-        "vehicles",
-    ),
-    "evaluate counts": (
-        "evaluate counts counts.csv",
-        's.evaluate_counts("counts.csv").to_dict()',
-        "rows",
-    ),
-    "compare, two models": (
+    "compare": Case(
         "compare scene.tif --truth labels.gpkg --zones zones.gpkg -o out"
         " --model builtin --model other.gpkg",
         f's.compare("scene.tif", {MODELS}, truth="labels.gpkg", zones="zones.gpkg").save("out")',
-        "zones",
+        *("zones", "SAHI, hotcoco", "compare"),
     ),
-    "pansharpen": (
+    "fuse": Case(
+        "fuse labels.gpkg other.gpkg -o out/a.gpkg",
+        's.fuse(["labels.gpkg", "other.gpkg"], "out/a.gpkg")',
+        *("vehicles", "SAHI's NMS", "fuse"),
+    ),
+    "evaluate boxes, COCO": Case(
+        "evaluate boxes truth.json results.json --json",
+        's.evaluate_boxes("truth.json", "results.json").to_dict()',
+        *("coco", "hotcoco", "evaluate_coco"),
+    ),
+    "evaluate boxes, GIS": Case(
+        "evaluate boxes labels.gpkg other.gpkg --json",
+        's.evaluate_boxes("labels.gpkg", "other.gpkg").to_dict()',
+        *("vehicles", "geopandas, hotcoco", "evaluate_gis"),
+    ),
+    "evaluate counts": Case(
+        "evaluate counts counts.csv",
+        's.evaluate_counts("counts.csv").summary',
+        *("rows", "pandas, scipy", "evaluate_counts"),
+    ),
+    "pansharpen": Case(
         "pansharpen pan.tif ms.tif -o out/a.tif",
         's.pansharpen("pan.tif", "ms.tif", "out/a.tif")',
-        "scene",
+        *("scene", "GDAL's Brovey", "pansharpen"),
     ),
-    "dataset convert": (
+    "dataset convert": Case(
         "dataset convert truth.json --to yolo -o out",
         's.convert_dataset("truth.json", "out", "yolo")',
-        "coco",
+        *("coco", "hotcoco", "convert"),
     ),
-    "dataset consolidate": (
+    "dataset consolidate": Case(
         "dataset consolidate vme -o out",
         's.build_cdsi(["vme"], "out")',
-        "vme",
+        *("vme", "A script", "consolidate"),
     ),
-    "dataset tile": (
+    "dataset tile": Case(
         "dataset tile scene.tif --labels labels.gpkg -o out",
         's.make_tiles("scene.tif", "out", labels="labels.gpkg")',
-        "scene",
+        *("scene", "SAHI", "tile"),
     ),
-    "dataset sample": (
+    "dataset sample": Case(
         "dataset sample scene.tif --count {chips} --model builtin -o out",
         's.sample_chips("scene.tif", "out", count={chips}, model="builtin")',
-        "chips",
+        *("chips", "rasterio, YOLO11n", "sample {chips}"),
     ),
-    "dataset stats": (
-        "dataset stats truth.json tiles -o out",
-        's.dataset_stats(["truth.json", "tiles"]).save("out")',
-        "coco",
+    "dataset stats": Case(
+        "dataset stats truth.json",
+        's.dataset_stats("truth.json").overview',
+        *("coco", "hotcoco", "stats"),
     ),
-    "dataset audit": (
+    "dataset audit": Case(
         "dataset audit truth.json --reference truth.json",
         's.audit_labels("truth.json", "truth.json")',
-        "coco",
+        *("coco", "hotcoco", "audit"),
     ),
-    "dataset embed": (
-        "dataset embed tiles --encoder ../encoder --per-dataset 60 -o out",
-        's.embed_datasets(["tiles"], "../encoder", per_dataset=60).save("out")',
-        "tiles",
+    "dataset embed": Case(
+        "dataset embed tiles --encoder encoder --per-dataset 5000 -o out",
+        's.embed_datasets(["tiles"], "encoder", per_dataset=5000).save("out")',
+        *("tiles", "timm, scikit-learn", "embed"),
     ),
-    "train": (
-        "train tiles --set steps=10 -o out",
-        's.train("tiles", "out", settings=dict(steps=10))',
-        "tiles",
+    "train": Case(
+        "train few --epochs 1 -o out",
+        's.train("few", "out", epochs=1)',
+        *("few", "YOLO11n", "train"),
     ),
+    "study": Case("study study.toml -o out", 's.study("study.toml", "out")', "few"),
+    "draw_audit_sample": Case(
+        "",
+        's.draw_audit_sample("truth.json", "out")',
+        *("coco", "hotcoco", 'hotcoco.COCO("truth.json").sample(frac=0.05).save("drawn.json")'),
+    ),
+    "read_dataset": Case(
+        "", 's.read_dataset("truth.json")', "coco", "hotcoco", 'hotcoco.COCO("truth.json")'
+    ),
+    "read_zones": Case(
+        "", 's.read_zones("zones.gpkg")', "outlines", "geopandas", 'gpd.read_file("zones.gpkg")'
+    ),
+    "open_scene": Case(
+        "", 's.open_scene("scene.tif")', "scene", "rasterio", 'rasterio.open("scene.tif")'
+    ),
+    "load_detector": Case("", "s.load_detector()"),
 }
-PREPARE = """
-import json, sys, geopandas as gpd, numpy as np, shapely, skytally as s
-from skytally.files.vehicles import write_detections
-side_m, n, rng = int(sys.argv[1]) * 0.3, int(sys.argv[2]), np.random.default_rng(0)
-found = s.detect("scene.tif")
-found.save("labels.gpkg")
-boxes = found.detections
-other = s.Detections.from_xywhr(boxes.xywhr + rng.normal(0, 0.15, (len(boxes), 5)),
-                                rng.uniform(0.1, 1, len(boxes)), crs=boxes.crs)
-write_detections(other, "other.gpkg")
-x, y = np.meshgrid(*[(np.arange(n) + 0.5) * side_m / n] * 2)
-lots = shapely.buffer(shapely.points(660_000 + x.ravel(), 4_010_000 - y.ravel()), side_m / n / 2.2)
-zones = gpd.GeoDataFrame(geometry=lots, crs=boxes.crs)
-counts = s.count("scene.tif", zones, detections=found).table
-counts["reference"] = rng.poisson(counts["count"].fillna(0).astype(float))
-zones.assign(reference=counts["reference"]).to_file("zones.gpkg")
-counts.sample(10 * len(zones), replace=True, random_state=0).to_csv("counts.csv")
-tiles = s.make_tiles("scene.tif", "tiles", labels="labels.gpkg", size_px=256, overlap=0)
-print(json.dumps({"vehicles": len(boxes), "tiles": len(tiles.images)}))
-"""
-# A child's peak memory starts at its parent's, so nothing large is made in this process.
-COCO = """
-import pathlib, sys
-sys.path.insert(0, sys.argv[1])
-from evaluation import write_case
-write_case(pathlib.Path(), int(sys.argv[2]), 30)
-"""
-ENCODER = """
-import sys, timm
-timm.models.save_for_hf(timm.create_model("resnet18"), sys.argv[1], safe_serialization=True)
-"""
 WARM = """
-import os, shutil, sys, time, skytally as s
-seconds = []
+import os, shutil, sys, time, geopandas as gpd, hotcoco, rasterio, skytally as s
 for folder, call in zip(sys.argv[1::2], sys.argv[2::2]):
     os.chdir(folder)
     shutil.rmtree("out", ignore_errors=True)
     start = time.perf_counter()
     eval(call)
-    seconds.append(time.perf_counter() - start)
-print("\\n", *seconds[1:])
+print("\\n", time.perf_counter() - start)
 """
+QUICK_S = 3
 
 
-def prepare(folder, size):
-    """Fill a folder with every case's input, and describe each kind."""
-    folder.mkdir()
+def best_of_a_few(run):
+    """A short run is repeated, each time into a fresh `out`."""
+    runs = []
+    while len(runs) < 3 and (not runs or runs[0].seconds < QUICK_S):
+        shutil.rmtree("out", ignore_errors=True)
+        runs.append(run())
+    return min(runs)
+
+
+def filled(text, folder):
+    return text.format(chips=json.loads((folder / "inputs.json").read_text())["chips"])
+
+
+def warm(call, folder):
+    folders = folder.with_name("small"), folder
+    run = timed("-c", WARM, *(word for each in folders for word in (each, filled(call, each))))
+    return run._replace(seconds=float(run.output.split()[-1]))
+
+
+def row(name, folder, peers):
+    case = CASES[name]
     os.chdir(folder)
-    big_scene(size.side_px, "scene.tif")
-    timed("-c", PAIR, folder, size.side_px)
-    made = json.loads(timed("-c", PREPARE, *size[:2]).output.splitlines()[-1])
-    timed("-c", COCO, HERE, size.coco_labels)
-    with zipfile.ZipFile(SHARED / "data/formats/vme.zip") as archive:
-        names = [name for name in archive.namelist() if name.endswith(".txt") and "_OBB" in name]
-        archive.extractall(folder, names[: size.vme_images])
-    scene, zones = f"{size.side_px**2 / 1e6:.0f} Mpx", size.zones_a_side**2
-    return {
-        "": "",
-        "scene": scene,
-        "zones": f"{scene}, {zones:,} zones",
-        "vehicles": f"2 × {made['vehicles']:,} boxes",
-        "coco": f"{size.coco_labels:,} labels",
-        "rows": f"{10 * zones:,} rows",
-        "vme": f"{len(names[: size.vme_images]):,} label files",
-        "chips": f"{chips(size)} chips",
-        "tiles": f"{made['tiles']:,} tiles",
-    }
+    ours = function = warm(case.call, folder)
+    if case.command:
+        ours = best_of_a_few(lambda: skytally(*filled(case.command, folder).split()))
+    cells = [
+        name,
+        json.loads(Path("inputs.json").read_text())["described"][case.kind],
+        f"{ours.seconds:.2f}" if case.command else "",
+        f"{function.seconds:.3g}",
+        f"{ours.peak_mb:.0f}",
+    ]
+    if not (peers and case.peer):
+        return [*cells, "", "", "", ""]
+    if case.command:
+        peer = best_of_a_few(lambda: timed(HERE / "peers.py", *filled(case.job, folder).split()))
+    else:
+        peer = warm(case.job, folder)
+    lead = f"{peer.seconds / ours.seconds:.2g}×"
+    return [*cells, case.peer, f"{peer.seconds:.3g}", f"{peer.peak_mb:.0f}", lead]
 
 
-def chips(size):
-    return max(size.zones_a_side**2 // 10, 2)
-
-
-def rows(root, names):
-    inputs = {name: prepare(root / name, size) for name, size in SIZES.items()}
-    if "dataset embed" in names:
-        timed("-c", ENCODER, root / "encoder")
+def rows(root, names, sizes, peers):
+    for size in dict.fromkeys(["small", *sizes]):
+        if not (root / size / "inputs.json").exists():
+            (root / size).mkdir(parents=True)
+            os.chdir(root / size)
+            # Apart, since a child's peak memory starts at its parent's.
+            timed(HERE / "inputs.py", size)
+    if peers and not (root / "yolo11n_openvino_model").exists():
+        os.chdir(root / "small")
+        timed(HERE / "peers.py", "export", SHARED / "peers/yolo11n.pt")
     for name in names:
-        command, call, kind = CASES[name]
-        sizes = dict(SIZES) if kind else {"small": SIZES["small"]}
-        calls = [(root / key, call.format(chips=chips(SIZES[key]))) for key in ("small", *sizes)]
-        warm = timed("-c", WARM, *(word for pair in calls for word in pair)).output.split()
-        for (key, size), seconds in zip(sizes.items(), warm[-len(sizes) :], strict=True):
-            os.chdir(root / key)
-            shutil.rmtree("out", ignore_errors=True)
-            run = skytally(*command.format(chips=chips(size)).split())
-            figures = f"{run.seconds:.1f}", f"{run.cpu_seconds:.1f}", f"{run.peak_mb:.0f}"
-            yield name, inputs[key][kind], *figures, f"{float(seconds):.2f}"
+        for size in sizes if CASES[name].kind else sizes[:1]:
+            yield row(name, root / size, peers)
 
 
 if __name__ == "__main__":
-    chosen = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""], help="Parts of the cases' names.")
+    parser.add_argument("--sizes", default="small,large", help="Of small, usual and large.")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--keep", type=Path, help="A folder in which inputs stay for another run.")
+    asked = parser.parse_args()
+    chosen = [name for name in CASES if any(word in name for word in asked.names)]
     with tempfile.TemporaryDirectory() as scratch:
-        heading = ["Command", "Input", "Wall s", "CPU s", "Peak MB", "Function, warm, s"]
-        table(heading, rows(Path(scratch), chosen))
+        heading = "Job", "Input", "Command, s", "Function, s", "MB", "Peer", "s", "MB", "Lead"
+        root = Path(asked.keep or scratch).resolve()
+        table(heading, rows(root, chosen, asked.sizes.split(","), not asked.no_peers))
