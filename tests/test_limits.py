@@ -42,6 +42,16 @@ def scene(width):
     return "scene.vrt"
 
 
+def stray_cell(cells):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active["A1"] = "zone"
+    book.active.cell(cells // 1000 + 1, 1000, "x")
+    book.save("stray.xlsx")
+    return "stray.xlsx"
+
+
 def attempts():
     """For each limit, a function that goes past it."""
     import geopandas as gpd
@@ -50,10 +60,10 @@ def attempts():
 
     from skytally import Calibration, load_detector, open_scene, read_zones
     from skytally.datasets import read_dataset, tile_dataset
-    from skytally.detectors.saved import SavedPredictions
     from skytally.imagery.sources import find_scenes
     from skytally.workflows.dataset_sample import sample_chips
     from skytally.workflows.evaluate_counts import evaluate_counts
+    from skytally.workflows.saved_predictions import SavedPredictions
     from skytally.workflows.study.file import read_study
 
     def tiles(count):
@@ -66,6 +76,7 @@ def attempts():
     coco_start = '{"images": [], "annotations": [], "categories": ['
     return {
         "A CSV file or workbook": lambda n: evaluate_counts(sparse("counts.csv")(n)),
+        "Cells of a sheet, up to its last": lambda n: evaluate_counts(stray_cell(n)),
         "A vector file": lambda n: read_zones(sparse("lots.gpkg")(n)),
         "A zipped vector file, unpacked": lambda n: read_zones(zipped(n)),
         "A label file": lambda n: read_dataset(sparse("labels.json", coco_start)(n)),

@@ -36,6 +36,10 @@ class ImageryWarning(SkytallyWarning):
     """A scene is usable, with a doubt."""
 
 
+class ModelWarning(SkytallyWarning):
+    """A model is usable, with a doubt."""
+
+
 class DataWarning(SkytallyWarning):
     """Part of a table, zone file or dataset was left out or left empty."""
 

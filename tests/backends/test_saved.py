@@ -6,11 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skytally.boxes import Detections
-from skytally.detectors.saved import Picture, SavedPredictions, is_saved, read_predictions
+from skytally.datasets import ImageInfo
+from skytally.datasets.formats.results import read_predictions
 from skytally.errors import InputError
 from skytally.files.vehicles import write_detections
+from skytally.workflows.saved_predictions import SavedPredictions, is_saved
 
-PICTURES = [Picture("a.png", 200, 100, 0), Picture("b.v2.tif", 400, 400, 7)]
+PICTURES = [ImageInfo("a.png", 200, 100, id=0), ImageInfo("b.v2.tif", 400, 400, id=7)]
 CLASSES = {1: "car", 3: "ship"}
 ROWS = [
     {"image_id": 7, "category_id": 1, "bbox": [40, 80, 20, 10], "score": 0.9},

@@ -42,3 +42,26 @@ def test_the_gap_between_far_tiles_is_neither_read_nor_counted(tmp_path):
     assert (row.count, row.coverage) == (300, 1)
     assert row.area_m2 == pytest.approx(2 * 180 * 120, rel=2e-3)
     assert len(detector.windows) < 30
+
+
+def test_a_gap_between_tiles_is_unseen_once(tmp_path):
+    write(tmp_path / "a.tif", IMAGE[:200])
+    write(tmp_path / "b.tif", IMAGE[200:, :300], utm() @ Affine.translation(0, 200))
+    lot = zones_m((60, 30, 120, 90))  # a quarter of it is in the missing corner
+    [row] = skytally.count(tmp_path, lot, model=Bright(), mosaic=True).table.itertuples(index=False)
+    assert row.coverage == pytest.approx(0.75, abs=0.005)
+
+
+def test_year_folders_date_their_scenes(tmp_path):
+    for year, image in ((2016, IMAGE), (2018, draw(600, 400, []))):
+        (folder := tmp_path / "2011 survey" / str(year)).mkdir(parents=True)
+        write(folder / "lot.tif", image)
+    for mosaic in (False, True):
+        rows = skytally.count(tmp_path, LOT, model=Bright(), mosaic=mosaic).table
+        assert rows[["date", "count"]].values.tolist() == [["2016", 42], ["2018", 0]]
+
+
+def test_undated_views_of_one_place_are_no_mosaic(tmp_path):
+    scenes = [write(tmp_path / name, IMAGE) for name in ("before.tif", "after.tif")]
+    with pytest.raises(skytally.SkytallyError, match="same ground"):
+        skytally.count(scenes, LOT, model=Bright(), mosaic=True)

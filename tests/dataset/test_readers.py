@@ -310,7 +310,7 @@ def test_what_is_no_dataset_is_refused_with_a_remedy(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_dataset(source)
-    with pytest.raises(InputError, match="No label .* is usable as vme"):
+    with pytest.raises(InputError, match="no vme labels.* not eight coordinates"):
         read_dataset(mini.dota(tmp_path / "dota") / "val", "vme")
 
 
@@ -333,7 +333,7 @@ def test_class_maps_in_every_form(tmp_path):
             map_classes(dataset, class_map)
 
 
-def test_coco_and_its_images_need_only_numpy_and_opencv(tmp_path):
+def test_coco_and_its_images_need_only_numpy_msgspec_and_opencv(tmp_path):
     picture(tmp_path / "a.png")
     script = (
         "import sys; sys.modules.update(dict.fromkeys(sys.argv[2:]))\n"
@@ -349,7 +349,6 @@ def test_coco_and_its_images_need_only_numpy_and_opencv(tmp_path):
         "scipy",
         "PIL",
         "yaml",
-        "msgspec",
         "affine",
     ]
     command = [sys.executable, "-c", script, coco(tmp_path / "c.json", [BOX]), *absent]

@@ -30,6 +30,7 @@ def test_a_table_as_people_save_it(tmp_path, content):
     ("text", "message"),
     [
         ("lot,area\nA,1", "no header row with the columns: zone, area"),
+        ("zone;Area (ha)\nA;1", r"nearest lacks area: zone, Area \(ha\)"),
         ("", "no header row"),
         ("zone,area,AREA\nA,1,2", "'area' twice"),
         ("zone,area\nA,1,5", "row 2, has more values"),

@@ -1,9 +1,11 @@
 """One scene in every form that it can be saved in gives one answer."""
 
 import cv2
+import geopandas as gpd
 import numpy as np
 import pytest
 import rasterio
+import shapely
 from affine import Affine
 from drawn import EAST, NORTH, UTM, Bright, draw, lattice, utm, write, zones_m
 from hypothesis import given
@@ -241,3 +243,29 @@ def test_every_real_scene_opens_and_near_infrared_is_no_mask(shared, builtin):
     assert (table["coverage"][["colorado_15cm_alpha", "colorado_15cm_nodata"]] < 0.99).all()
     collared = skytally.count(shared / "data/scenes/spacenet/rotterdam_pan2.tif", model=builtin)
     assert collared.table["coverage"][0] == pytest.approx(0.677, abs=0.005)
+
+
+def test_a_key_colour_is_no_data(tmp_path):
+    image = draw(300, 200, lattice(300, 200, 50))
+    image[:, 150:] = 255, 0, 255
+    with rasterio.open(path := write(tmp_path / "a.tif", image), "r+") as raster:
+        raster.update_tags(NODATA_VALUES="255 0 255")
+    assert skytally.count(path, model=Bright()).table["coverage"][0] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_jpeg_with_a_sloppy_header_reads_and_a_cut_one_does_not(tmp_path):
+    content = cv2.imencode(".jpg", draw(300, 200, lattice(300, 200, 50)))[1].tobytes()
+    sloppy = content.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)
+    (path := tmp_path / "a.jpg").write_bytes(sloppy)
+    assert len(skytally.detect(path, model=Bright(), gsd_m=0.3)) == 24
+    for whole in (content, sloppy):
+        path.write_bytes(whole[: len(whole) // 2])
+        with pytest.raises(ImageryError, match="truncated"):
+            skytally.detect(path, model=Bright(), gsd_m=0.3)
+
+
+def test_longitudes_from_0_to_360(tmp_path):
+    place = Affine(2.7e-6, 0, 243, 0, -2.7e-6, 0.001)
+    path = write(tmp_path / "a.tif", draw(300, 200, lattice(300, 200, 50)), place, "EPSG:4326")
+    lot = gpd.GeoSeries([shapely.box(-117.001, 0, -116.999, 0.002)], crs=4326)
+    assert skytally.count(path, lot, model=Bright()).table["count"].tolist() == [24]

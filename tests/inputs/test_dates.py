@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("riverside_9_2018", "2018"),
         ("long_beach_84_2016", "2016"),
         ("naip2020", "2020"),
+        ("ortho_1-1_hn_s_ca065_2020_1", "2020"),
         ("lot_2021-03", "2021-03"),
         ("lot_2021_03", "2021"),
         ("lot_2021-03-04", "2021-03-04"),

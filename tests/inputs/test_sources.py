@@ -153,3 +153,14 @@ def test_finding_scenes_imports_nothing_heavy(tmp_path):
         "print({'pystac', 'requests', 'pandas', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path]).strip() == b"set()"
+
+
+def test_bands_as_stac_1_1_names_them(tmp_path):
+    colours = {"B1": "blue", "B2": "green", "B3": "red"}
+    apart = {key: {"href": f"my%20{key}.tif", "eo:common_name": c} for key, c in colours.items()}
+    item = {**stac_item("a", "a.tif"), "assets": apart}
+    [scene] = find_scenes(save(tmp_path / "a.json", item))
+    assert scene.band_hrefs == tuple(str(tmp_path / f"my B{n}.tif") for n in (3, 2, 1))
+    item = stac_item("b", "b.tif", bands=[{"eo:common_name": c} for c in colours.values()])
+    item["assets"] = {"image": {"href": "b.tif"}}
+    assert find_scenes(save(tmp_path / "b.json", item))[0].bands == (3, 2, 1)

@@ -12,13 +12,14 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 from drawn import Bright, draw, lattice, write, zones_m
 from geopandas.testing import assert_geodataframe_equal
 from servers import FileServer, StacServer, stac_item
 
 import skytally
 from skytally.detectors.builtin.detector import BuiltinDetector
-from skytally.errors import ImageryError, InputError, ModelError
+from skytally.errors import ImageryError, ImageryWarning, InputError, ModelError
 from skytally.pipeline import journal
 
 
@@ -145,6 +146,33 @@ def test_a_cluster_survives_a_killed_worker(cluster, tmp_path):
     pd.testing.assert_frame_equal(spread.table, alone.table)
 
 
+def test_a_bad_scene_fails_alone_on_a_cluster(cluster, tmp_path):
+    good, cut = (
+        write(tmp_path / name, draw(600, 600, lattice(600, 600))) for name in ("a.tif", "b.tif")
+    )
+    cut.write_bytes(cut.read_bytes()[:500_000])
+    memory = rasterio.MemoryFile(good.read_bytes())
+    with memory, memory.open() as here_only, pytest.warns(ImageryWarning):
+        found = skytally.detect([cut, here_only, good], model=Bright(), scheduler=cluster)
+    assert len(found) == 225
+    damaged, absent = (str(failure.error) for failure in found.failures)
+    assert "truncated" in damaged
+    assert "On a worker" in absent
+
+
+def test_a_model_that_cannot_reach_the_workers_is_named(cluster, city):
+    class Unloadable(Bright):
+        def __reduce__(self):
+            return __import__, ("a_module_that_only_the_notebook_has",)
+
+    locked = Bright()
+    locked.lock = threading.Lock()
+    for model, message in ((Unloadable(), "cannot load the model"), (locked, "cannot be sent")):
+        with pytest.raises(ModelError, match=message):
+            skytally.detect(city, model=model, scheduler=cluster)
+    assert len(cluster.scheduler.workers) == 2
+
+
 def test_an_absent_cluster_or_gpu_is_an_error(city, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr("skytally.pipeline.executors._CONNECT_S", 0.2)
@@ -179,6 +207,17 @@ def test_only_the_bytes_under_the_zones_are_fetched(served):
         counts = skytally.count(server.url("a.tif"), zones_m((0, 0, 38, 38)), model=Bright())
         assert counts.table["count"].tolist() == [4]
         assert server.bytes_sent < 0.05 * (served / "a.tif").stat().st_size
+
+
+def test_files_beside_a_url_count_as_they_do_on_disk(served):
+    image, shown = draw(400, 400, lattice(400, 400)), np.zeros((400, 400), np.uint8)
+    shown[:, :200] = 255
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+        write(served / "masked.tif", image, mask=shown)
+    write(served / "placed.png", image, driver="PNG")
+    with FileServer(served) as server:
+        assert len(skytally.detect(server.url("masked.tif"), model=Bright())) == 50
+        assert len(skytally.detect(server.url("placed.png"), model=Bright())) == 100
 
 
 @pytest.mark.parametrize("how", ["503", "drop", "cut"])

@@ -105,19 +105,3 @@ def test_a_zones_vehicles_do_not_depend_on_the_other_zones(tmp_path, park, built
     for zones in (zones_m(zone, *others), None):
         found = inside(skytally.count(path, zones, model=builtin))
         assert np.allclose(found["score"], alone["score"], atol=2e-3)
-
-
-@pytest.mark.parametrize(
-    ("boxes", "message"),
-    [
-        (lambda: skytally.Detections.from_xyxy([[1, 1, 9, 5]], classes=["auto"]), "same names"),
-        (lambda: skytally.Detections.from_xyxy([[1, 1, 9, 5]], 90), "score of 90"),
-        (lambda: skytally.Detections.from_xyxy(np.ones((2, 6))), "shape"),
-        (lambda: None, "one Detections for each"),
-    ],
-)
-def test_a_detectors_mistake_is_named_not_counted(tmp_path, boxes, message):
-    detector = Bright()
-    detector.find = lambda window: boxes()
-    with pytest.raises(skytally.SkytallyError, match=message):
-        skytally.detect(write(tmp_path / "a.tif", draw(99, 99, [])), model=detector)

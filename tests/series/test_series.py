@@ -94,3 +94,18 @@ def test_the_index_follows_a_common_trend_whichever_zones_are_seen(dates):
     }
     expected = [100 * level / dates[0][0] for level, _ in dates]
     assert totals(table(counts)).table["index"].tolist() == pytest.approx(expected, abs=0.06)
+
+
+def test_sites_that_were_flown_on_different_days_are_totalled_by_year():
+    flights = {"2016-07-10": {"a": 100}, "2016-08-02": {"b": 50}}
+    result = totals(table(flights | {"2018-06-01": {"b": 70}, "2018-07-21": {"a": 20}}))
+    assert result.table[["date", "count", "index"]].values.tolist() == [
+        ["2016", 150, 100],
+        ["2018", 90, 60],
+    ]
+    assert "in every year" in result.method
+
+
+def test_one_low_count_does_not_throw_the_next_index():
+    counts = {"2016": {"a": 100, "b": 100}, "2018": {"a": 10, "b": 100}, "2020": {"a": 100}}
+    assert totals(table(counts)).table["index"].tolist() == [100, 55, pytest.approx(141, abs=0.5)]

@@ -3,6 +3,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import cv2
 import geopandas as gpd
@@ -13,7 +14,8 @@ import shapely
 torch = pytest.importorskip("torch")
 
 import skytally
-from skytally.errors import InputError, OutputError
+from skytally.datasets import tile_dataset
+from skytally.errors import DataWarning, InputError, OutputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.training.builtin import loop, stages
 from skytally.workflows.train import train
@@ -169,3 +171,14 @@ def test_bad_settings_are_refused(cli, tmp_path, coco, flags, message):
     assert run.code == 1
     assert message in run.err
     assert not (tmp_path / "out").exists()
+
+
+def test_labelled_images_beside_the_splits_are_not_trained_on(tmp_path, write_lot):
+    lot = write_lot(tmp_path, 0)
+    lot.outlines.to_file(tmp_path / "cars.gpkg")
+    tiles = tile_dataset(skytally.read_dataset(lot.scene, labels=tmp_path / "cars.gpkg"), 256, 0)
+    images = [replace(image, split="" if n else "train") for n, image in enumerate(tiles.images)]
+    with pytest.warns(DataWarning, match="in no split, and not trained on"):
+        train(replace(tiles, images=tuple(images)), tmp_path / "out", settings=QUICK)
+    trained = json.loads((tmp_path / "out/run.json").read_text())["data"]["train"]
+    assert trained["labels"] == tiles.label_counts[0] < len(tiles.labels)

@@ -162,3 +162,19 @@ def test_capacities_join_on_the_column_that_fits_but_never_by_chance():
     assert read_zones(LOTS.assign(code=[2, 1]), capacity=spaces).capacity.tolist() == [20, 10]
     with pytest.raises(InputError, match="row numbers or values of 'code'"):
         read_zones(LOTS[["geometry"]].assign(code=[2, 1]), capacity=spaces)
+
+
+def test_a_shapefile_that_lost_a_sidecar(tmp_path):
+    LOTS.to_file(path := tmp_path / "lots.shp", encoding="utf-8")
+    path.with_suffix(".cpg").unlink()
+    assert read_zones(path).names.tolist() == ["Süd", "B"]
+    path.with_suffix(".shx").unlink()
+    with pytest.raises(InputError, match="lacks its .shx"):
+        read_zones(path)
+
+
+def test_a_feature_that_gdal_would_skip_is_named(tmp_path):
+    text = LOTS.to_json(to_wgs84=True)
+    (path := tmp_path / "lots.geojson").write_text(text.replace('"Feature"', '"feature"', 1))
+    with pytest.raises(InputError, match="type 'feature'"):
+        read_zones(path)

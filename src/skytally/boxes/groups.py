@@ -1,5 +1,6 @@
 """Rows in groups, without a Python loop over the rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,14 @@ def codes(values: NDArray[Any]) -> Indices:
     """Number a column's distinct values from 0, for use as groups."""
     if values.dtype != object:
         return np.unique(values, return_inverse=True)[1]
-    items = values.tolist()
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))[: len(values)]
+    return np.repeat(numbered(values[starts].tolist())[1], np.diff(starts, append=len(values)))
+
+
+def numbered(items: Sequence[Any]) -> tuple[list[Any], Indices]:
+    """The distinct items in the order in which they first come, and each item's place there."""
     number = {value: code for code, value in enumerate(dict.fromkeys(items))}
-    return np.fromiter(map(number.__getitem__, items), np.intp, len(items))
+    return list(number), np.fromiter(map(number.__getitem__, items), np.intp, len(items))
 
 
 def expand(start: Indices, count: Indices) -> Pairs:

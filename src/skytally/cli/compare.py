@@ -35,6 +35,9 @@ def command(
     ] = None,
     zone_field: ZoneField = None,
     within: Within = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="Of a dataset. [default: test, else val]")
+    ] = None,
     conf: Annotated[str, Option(metavar="SCORE,...", help=f"The least score. {_EACH}")] = "own",
     model_gsd: Annotated[
         str, Option(metavar="M,...", help=f"The pixel size to work at. {_EACH}")
@@ -60,7 +63,10 @@ def command(
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
-    """Find which model, or pair, counts best, with a report."""
+    """Find which model, or pair, counts best, with a report.
+
+    SCENE can be a dataset, whose test split is then the scenes and the truth.
+    """
     from skytally.files.output import check_free
     from skytally.report.headings import HEADINGS
     from skytally.workflows.compare import compare
@@ -74,6 +80,7 @@ def command(
         zones=zones,
         zone_field=zone_field,
         within=within,
+        split=split,
         conf=_listed(conf, _own_or_number, "--conf"),
         model_gsd_m=_listed(model_gsd, _own_or_number, "--model-gsd"),
         least_conf=least_conf,

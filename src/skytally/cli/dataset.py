@@ -33,6 +33,9 @@ def convert(
     split: Split = None,
     seed: Seed = 0,
     image_files: ImageFiles = "link",
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave out images whose files are absent.")
+    ] = False,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     **options: Any,
@@ -41,7 +44,9 @@ def convert(
     from skytally.workflows.dataset_files import convert_dataset
 
     options.update(split=split, seed=seed, image_files=image_files, overwrite=overwrite)
-    show_written(convert_dataset(source, output, to, **options), output, as_json)
+    show_written(
+        convert_dataset(source, output, to, skip_missing=skip_missing, **options), output, as_json
+    )
 
 
 @app.command()

@@ -28,11 +28,14 @@ def boxes(
         Option("--distance", metavar="M", help="Match centres within this. [default: 2]"),
     ] = None,
     conf: Annotated[
-        float,
+        float | None,
         Option(
             metavar="SCORE", min=0, max=1, help="The least score, for precision, recall and F1."
         ),
-    ] = 0.0,
+    ] = None,
+    class_map: Annotated[
+        str | None, Option(metavar="MAP", help="Rename the labels' classes: Bus=large,Car=car.")
+    ] = None,
     one_class: Annotated[bool, Option("--one-class", help="Disregard classes.")] = False,
     sizes: Annotated[
         tuple[float, float] | None,
@@ -72,6 +75,7 @@ def boxes(
         iou=iou,
         distance_m=2.0 if distance_m is None else distance_m,
         conf=conf,
+        class_map=class_map,
         one_class=one_class or None,
         size_edges=sizes,
         images=images,

@@ -1,6 +1,7 @@
 """Labelled imagery: one type, with a reader and a writer per format.
 
-Importing this package needs only numpy. The libraries for maps load when a file calls for them.
+Importing this package needs only numpy and msgspec. The libraries for maps load when a file calls
+for them.
 """
 
 from skytally.datasets.cdsi import consolidate

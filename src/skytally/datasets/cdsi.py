@@ -15,8 +15,9 @@ from skytally.datasets.dataset import SPLITS, Dataset, Drop, ImageInfo
 from skytally.datasets.labels import with_boxes
 from skytally.datasets.read import cleaned, finished, open_source
 from skytally.datasets.recognise import recognise
-from skytally.datasets.source import Source, read_text
+from skytally.datasets.source import Source
 from skytally.datasets.splits import split_dataset
+from skytally.datasets.text import read_text
 from skytally.errors import InputError
 from skytally.files.output import PathLike
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.formats.records import load_json
+from skytally.datasets.text import load_json
 from skytally.errors import InputError
 from skytally.files.output import PathLike
 
@@ -87,8 +87,10 @@ def _entries(class_map: ClassMap) -> dict[str, str]:
         table = read_table(text, ["from", "to"])
         pairs = list(zip(table["from"], table["to"], strict=True))
     entries: dict[str, str] = {}
+    spelled: dict[str, str] = {}
     for old, new in pairs:
         key, name = str(old).strip(), "" if new is None else str(new).strip()
+        name = spelled.setdefault(name.casefold(), name)
         if entries.setdefault(key, name) != name:
             raise InputError(f"The class map sends {key!r} to both {entries[key]!r} and {name!r}.")
     return entries

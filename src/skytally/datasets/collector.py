@@ -29,6 +29,7 @@ class Collector:
         self._label_files: list[Path] = []
         self._drops: Counter[tuple[Kind, str]] = Counter()
         self._examples: dict[tuple[Kind, str], str] = {}
+        self._misread: set[int] = set()
         self._corners, self._scores = array("d"), array("d")
         self._tags = array("i")
 
@@ -69,6 +70,14 @@ class Collector:
             place = f" line {line}" if line else ""
             self._examples[what, cause] = f"{self._source.relative(file)}{place}"
 
+    def unreadable(self, file: Path, line: int, expected: str) -> None:
+        """A line of the latest image that is no label. If all are so, the image goes too: it
+        would teach that its vehicles are ground."""
+        self._misread.add(len(self._images) - 1)
+        key: tuple[Kind, str] = "labels", "unreadable line"
+        self._examples.setdefault(key, f"{self._source.relative(file)} line {line}, not {expected}")
+        self.drop(*key, file, line)
+
     def drop_unlabelled(self, images: Iterable[Path]) -> None:
         """Count those of `images` that no label file has claimed."""
         if self._source.path.is_dir() and self._source.root == self._source.path.absolute():
@@ -97,7 +106,9 @@ class Collector:
             labelled_by=np.array(["model", ""], object)[np.isnan(scores).astype(int)],
         )
         drops = [Drop(*key, count, self._examples[key]) for key, count in self._drops.items()]
-        return Dataset(tuple(images), labels, self._source.name, self._format, tuple(drops))
+        dataset = Dataset(tuple(images), labels, self._source.name, self._format, tuple(drops))
+        lost = np.isin(range(len(images)), list(self._misread)) & (dataset.label_counts == 0)
+        return dataset.keep_images(~lost, "no line of its label file is readable")
 
     def _unique_names(self) -> list[str]:
         """File names, or where any repeats, each under the folder that holds it."""

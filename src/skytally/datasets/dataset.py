@@ -209,6 +209,13 @@ class Dataset:
         """The images of one split."""
         return self.keep_images([image.split == name for image in self.images])
 
+    def asked_split(self, name: str) -> Dataset:
+        """`split`, for a name that a user gave."""
+        if name not in self.splits:
+            have = ", ".join(filter(None, self.splits)) or "none"
+            raise InputError(f"{self.name} has no split {name!r}. Its splits are: {have}.")
+        return self.split(name)
+
     def horizontal(self) -> Dataset:
         """With each outline replaced by its horizontal box, as the source states it if it does."""
         return replace(self, labels=as_horizontal(self.labels))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.datasets.formats.records import load_json
+from skytally.datasets.text import load_json
 from skytally.errors import InputError, ModelError, SkytallyError, require
 
 PAPER_PRITHVI = "prithvi_eo_v1_100"

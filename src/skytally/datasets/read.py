@@ -103,6 +103,8 @@ def finished(dataset: Dataset, source: Source) -> Dataset:
     if not dataset.images:
         causes = "".join(f" Dropped {drop}." for drop in dataset.dropped)
         raise InputError(f"{source.path} holds no {dataset.format} labels.{causes}")
+    if garbled := [name for name in dataset.classes if "\ufffd" in name]:
+        raise InputError(f"The class {garbled[0]} of {source.path} is not in UTF-8. Save it so.")
     images = dataset.sized(source.image_size).images
     if source.gsd_m or source.bands:
         images = tuple(

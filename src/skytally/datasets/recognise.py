@@ -7,13 +7,13 @@ from collections import Counter
 from pathlib import Path
 
 from skytally.datasets.formats.records import SIDECAR, Sidecar
-from skytally.datasets.source import Source, read_start, records
+from skytally.datasets.source import Source
+from skytally.datasets.text import NUMBER, read_start, records
 from skytally.errors import InputError
 from skytally.files.suffixes import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
 FORMATS = ("xview", "dota", "vedai", "dior", "fair1m", "vme", "coco", "yolo", "gis")
 _FILES_LOOKED_AT = 200
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _COCO_KEYS = re.compile(r'"(images|annotations|categories|info|licenses)"\s*:')
 
 
@@ -63,7 +63,7 @@ def _xml_format(path: Path) -> str:
 def _text_format(path: Path) -> str:
     """The format of a file's first line that looks like a label."""
     for _, fields in records(read_start(path)):
-        numeric = [bool(_NUMBER.fullmatch(field)) for field in fields]
+        numeric = [bool(NUMBER.fullmatch(field)) for field in fields]
         if len(fields) > 8 and all(numeric[:8]) and not numeric[8]:
             return "dota"
         if len(fields) < 5 or not all(numeric):

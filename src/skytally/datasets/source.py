@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from skytally.datasets.dataset import Drop
+from skytally.datasets.text import read_start
 from skytally.errors import InputError
-from skytally.files.limits import check_file
 from skytally.files.suffixes import IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
-MAX_LABEL_FILE_MB = 2000
 VERSION_KEY = "skytally_format_version"
 """Near the start of every JSON file that skytally writes for a dataset."""
 MAX_FILES = 5_000_000
@@ -27,25 +24,6 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _LABEL_FOLDER = re.compile(r"(?i)labels?(txt.*|xmls?)?|annotations?(\d+|_\w+)?")
-
-
-def read_text(path: Path) -> str:
-    content = check_file(path, MAX_LABEL_FILE_MB).read_bytes()
-    return content.decode(json.detect_encoding(content), errors="replace")
-
-
-def read_start(path: Path, size: int = 8192) -> str:
-    """Enough of a file to tell its format."""
-    with path.open("rb") as file:
-        content = file.read(size)
-    return content.decode(json.detect_encoding(content), errors="replace")
-
-
-def records(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and fields of each line that holds any, comments aside."""
-    for number, line in enumerate(text.splitlines(), 1):
-        if (fields := line.split()) and not fields[0].startswith("#"):
-            yield number, fields
 
 
 def split_named(text: str) -> str:

@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
-from skytally.datasets.formats import coco, dota, vme, yolo
+from skytally.datasets.formats import coco_writer, dota, vme, yolo
 from skytally.datasets.formats.records import SIDECAR
 from skytally.datasets.headers import is_plain_picture
 from skytally.datasets.pixels import open_pixels
-from skytally.datasets.source import VERSION_KEY, leaves_dataset, read_start
+from skytally.datasets.source import VERSION_KEY, leaves_dataset
+from skytally.datasets.text import read_start
 from skytally.errors import InputError, OutputError
 from skytally.files.output import PathLike, check_free, staged_file, staged_folder
 from skytally.machine import cores
@@ -33,7 +34,7 @@ class _Writer:
 
 
 WRITERS = {
-    "coco": _Writer(coco.write, coco.image_place),
+    "coco": _Writer(coco_writer.write, coco_writer.image_place),
     "yolo": _Writer(yolo.write, yolo.image_place),
     "yolo-obb": _Writer(partial(yolo.write, oriented=True), yolo.image_place),
     "dota": _Writer(dota.write, dota.image_place),
@@ -90,7 +91,7 @@ def write_dataset(
     check_output(output, format, overwrite, image_files)
     if _is_one_file(output):
         with staged_file(output, overwrite) as scratch:
-            coco.write_file(_writable(dataset, format), scratch)
+            coco_writer.write_file(_writable(dataset, format), scratch)
         return dataset
     _check_apart({image.path.parent for image in dataset.images if image.path}, Path(output))
     with staged_dataset(output, overwrite) as scratch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from skytally.boxes.suppression import nms
 from skytally.detectors.caps import with_spent
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.protocol import DetectorSpec, Image
-from skytally.errors import ModelError
+from skytally.errors import ModelError, ModelWarning
 
 NOTES_KEY = "skytally"
 NOTES_VERSION = 1
@@ -86,6 +87,13 @@ class OutsideDetector:
     ) -> None:
         request = self.request
         gsd_m = request.gsd_m or notes.gsd_m
+        if gsd_m is None:
+            warnings.warn(
+                f"{request.name} does not record the pixel size that it was trained at, so scenes "
+                "keep theirs. Unless the two are alike, give it with --model-gsd.",
+                ModelWarning,
+                stacklevel=2,
+            )
         reach_px = round(_LONGEST_VEHICLE_M / 2 / gsd_m) if gsd_m else 64
         self.names, self.nms_iou = tuple(names), notes.nms_iou
         self.spec = DetectorSpec(

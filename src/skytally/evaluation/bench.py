@@ -13,6 +13,7 @@ import shapely
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset, ImageInfo
+from skytally.datasets.labels import BOX_COLUMNS, as_horizontal
 from skytally.datasets.names import spellings
 from skytally.datasets.rings import holds
 from skytally.errors import InputError
@@ -27,6 +28,7 @@ from skytally.imagery.pixels import Grid
 from skytally.zones import Zones, assign
 from skytally.zones.coverage import FULL
 from skytally.zones.figures import Rule, tally
+from skytally.zones.references import own_view
 from skytally.zones.shapes import Shapes
 
 PerScene = Sequence[Detections]
@@ -39,6 +41,7 @@ class Site:
 
     Attributes:
         labelled: The ground that it shows and for which `labels` are complete.
+        states_boxes: Whether `labels` have a dataset's `BOX_COLUMNS`.
     """
 
     name: str
@@ -46,6 +49,8 @@ class Site:
     ground: Ground
     labels: Detections | None = None
     labelled: shapely.Geometry | None = None
+    states_boxes: bool = False
+    date: str | None = None
 
     @cached_property
     def shown(self) -> shapely.Geometry:
@@ -65,18 +70,21 @@ class Site:
         crowd = np.asarray(self.labels.columns.get("ignore", False), bool)
         return self.labels[holds(self.shown, self.labels.centres) & ~crowd]
 
-    def scored_part(self, boxes: Detections) -> Detections:
+    def scored_part(self, boxes: Detections, stated: bool = False) -> Detections:
         """The boxes on labelled ground, in metres along the scene's rows and columns."""
         boxes = boxes[holds(self.labelled, boxes.centres)]
         kept = {key: boxes.columns[key] for key in ("ignore", "point_only") if key in boxes.columns}
         corners = self.grid.to_pixels(boxes.corners) * self.pixel_m
+        if stated:  # a dataset's horizontal boxes, which are still in its pixels
+            sides_m = zip(BOX_COLUMNS, np.tile(self.pixel_m, 2), strict=True)
+            kept |= {key: boxes.columns[key] * side_m for key, side_m in sides_m}
         return replace(boxes, corners=corners, crs=None, columns=kept).with_columns(image=self.name)
 
 
 def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Site]:
     if isinstance(truth, Dataset):
         by_name = {spellings(image.name)[k]: image for k in (2, 0) for image in truth.images}
-        return [_with_image(site, truth, by_name.get(spellings(site.name).stem)) for site in sites]
+        return [_with_image(site, truth, _image_of(site, by_name)) for site in sites]
     if len(truth.boxes) and (truth.boxes.crs is None) != (sites[0].grid.crs is None):
         raise InputError(
             f"Either the labels or {sites[0].name} are not on the map. Give both alike."
@@ -97,6 +105,10 @@ def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Si
     return result
 
 
+def _image_of(site: Site, by_name: dict[str, ImageInfo]) -> ImageInfo | None:
+    return next((by_name[key] for key in spellings(site.name) if key in by_name), None)
+
+
 def _with_image(site: Site, truth: Dataset, image: ImageInfo | None) -> Site:
     grid = site.grid
     if image is None:
@@ -109,7 +121,7 @@ def _with_image(site: Site, truth: Dataset, image: ImageInfo | None) -> Site:
     outline = labelled_pixels(replace(image, width=grid.width, height=grid.height))
     labelled = shapely.transform(outline, grid.to_map).intersection(site.shown)
     labels = truth.labels_of(image).transformed(grid.transform[:6], grid.crs)
-    return replace(site, labels=labels, labelled=labelled)
+    return replace(site, labels=labels, labelled=labelled, states_boxes=True)
 
 
 class Bench:
@@ -131,10 +143,15 @@ class Bench:
         if zones is not None:
             if table.empty:
                 raise InputError("No zone touches any scene. Check the zones' CRS.")
+            zone_file = zones.columns.iloc[table["position"]].set_axis(table.index)
+            table["stated"] = table["stated"].where(
+                own_view(zone_file, table["scene"], table["date"])
+            )
             unseen = pd.DataFrame({"zone": np.setdiff1d(zones.names, table["zone"])})
             table = pd.concat([table, unseen.assign(status="not_imaged")], ignore_index=True)
         countable = table["status"].isin(["ok", "partial"])
-        repeated = table["zone"].where(countable).duplicated(keep=False)
+        claimed = table["zone"].where(countable & table["stated"].notna())
+        repeated = claimed.notna() & claimed.duplicated(keep=False)
         by_labels = table["labelled"] >= FULL
         table.loc[repeated | (by_labels & (table["status"] == "partial")), "stated"] = np.nan
         table["reason"] = np.select(
@@ -182,7 +199,8 @@ class Bench:
 
     @cached_property
     def labels(self) -> Detections:
-        return self.scored_part([site.labels for site in self.sites if site.labels is not None])
+        labelled = [(site, site.labels) for site in self.sites if site.labels is not None]
+        return Detections.concat([s.scored_part(boxes, s.states_boxes) for s, boxes in labelled])
 
     def scored_part(self, found: PerScene) -> Detections:
         parts = zip(self.sites, found, strict=True)
@@ -190,8 +208,10 @@ class Bench:
 
     def box_scores(self, scored_part: Detections, match: Match, conf: float = 0.0) -> BoxScores:
         """As one class, since models name their classes differently and a count has none."""
+        stated = match == "horizontal" and self.sites[0].states_boxes
+        labels = as_horizontal(self.labels) if stated else self.labels
         return BoxScores(
-            self.labels, scored_part, match=match, conf=conf, one_class=True, in_metres=True
+            labels, scored_part, match=match, conf=conf, one_class=True, in_metres=True
         )
 
 
@@ -221,7 +241,9 @@ def _views(site: Site, zones: Zones) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "scene": site.name,
+            "date": site.date,
             "zone": zones.names[seen.zone],
+            "position": seen.zone,
             "shape": shapes,
             "status": seen.status,
             "area_m2": (seen.area_m2 * seen.coverage).round(2),

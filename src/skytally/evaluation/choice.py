@@ -51,8 +51,8 @@ class Correlation:
         if math.isnan(self.rho):
             return "A rank correlation needs at least three models that differ in both figures."
         figures = f"Spearman's ρ = {self.rho:.3f}, p = {self.p:.3f}, {self.models} models"
-        if self.rho == 0:
-            return f"mAP and counting error were unrelated ({figures})."
+        if self.rho == 0 or self.p > 0.5:
+            return f"No link shows between mAP and counting error ({figures})."
         way = "lower" if self.rho < 0 else "higher"
         doubt = "" if self.p < 0.05 else " So few models could show this by chance."
         return f"Higher mAP went with {way} counting error ({figures}).{doubt}"

@@ -42,12 +42,14 @@ class Run:
         found: Every box down to `least_conf`, for AP and the confidence sweep.
         conf: The least score that counts.
         seconds: How long it took; NaN for saved predictions.
+        gsd_m: The pixel size that the model worked at; NaN for each scene's own.
     """
 
     found: PerScene
     conf: float
     least_conf: float
     seconds: float = np.nan
+    gsd_m: float = np.nan
 
     @cached_property
     def counted(self) -> PerScene:
@@ -97,6 +99,7 @@ class Contest:
         rows = []
         for name, run in self.runs.items():
             row: Row = {"model": name, "conf": run.conf, "seconds": round(run.seconds, 2)}
+            row["model_gsd_m"] = run.gsd_m
             if name in self.box_scores:
                 by_centre = self.bench.box_scores(self.scored_parts[name], "distance", run.conf)
                 row |= _picked(self.box_scores[name].overall, BOX_KEYS)

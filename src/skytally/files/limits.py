@@ -9,13 +9,19 @@ from skytally.errors import InputError
 from skytally.files.output import PathLike
 
 
-def check_file(path: PathLike, most_mb: int, most_unpacked_mb: int | None = None) -> Path:
+def check_size(file: Path, most_mb: int) -> None:
     """Refuse a file that is missing, or too large to hold in memory."""
-    file = Path(path)
-    if not file.exists():
-        raise InputError(f"{file} does not exist.")
-    if (size_mb := file.stat().st_size / 1e6) > most_mb:
+    try:
+        size_mb = file.stat().st_size / 1e6
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{file} does not exist.") from None
+    if size_mb > most_mb:
         raise InputError(f"{file} is {size_mb:,.0f} MB; the limit is {most_mb:,} MB. Split it.")
+
+
+def check_file(path: PathLike, most_mb: int, most_unpacked_mb: int | None = None) -> Path:
+    """`check_size`, also of what an archive unpacks to."""
+    check_size(file := Path(path), most_mb)
     if file.is_file() and zipfile.is_zipfile(file):  # workbooks and KMZ files are archives too
         with zipfile.ZipFile(file) as archive:
             unpacked_mb = sum(member.file_size for member in archive.infolist()) / 1e6

@@ -73,7 +73,8 @@ def _sheets(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
     check_sheets(path, MAX_SHEET_CELLS)
     with python_calamine.CalamineWorkbook.from_path(path) as book:
         for name in book.sheet_names:
-            yield "", (list(map(text, row)) for row in book.get_sheet_by_name(name).iter_rows())
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            yield "", (list(map(text, row)) for row in sheet.iter_rows())
 
 
 def _separated(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:

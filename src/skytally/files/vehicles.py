@@ -30,10 +30,12 @@ class Scope(NamedTuple):
 
     Attributes:
         zones: If only those in zones were kept, a digest of each zone and its assignment rule.
+        conf: If boxes of lower scores were kept too, the least score that counts.
     """
 
     scenes: Sequence[str]
     zones: Sequence[str] | None = None
+    conf: float | None = None
 
 
 def read_scope(path: PathLike) -> Scope | None:
@@ -42,7 +44,10 @@ def read_scope(path: PathLike) -> Scope | None:
         return None
     import pyogrio
 
-    text = (pyogrio.read_info(path)["layer_metadata"] or {}).get(_SCOPE_KEY)
+    try:
+        text = (pyogrio.read_info(path)["layer_metadata"] or {}).get(_SCOPE_KEY)
+    except pyogrio.errors.DataSourceError:  # reading its vehicles will say why
+        return None
     return Scope(*map(json.loads(text).get, Scope._fields)) if text else None
 
 
@@ -75,10 +80,10 @@ def write_detections(found: Detections, path: PathLike, scope: Scope | None = No
 
 
 def as_detections(source: Any) -> Detections:
-    """From a vector file, a result of `detect` or `count`, a GeoDataFrame, or `Detections` itself."""
+    """From a vector file, a result of `detect` or `count`, a GeoDataFrame or `Detections`."""
     if isinstance(source, str | os.PathLike):
         return read_detections(source)
-    source = getattr(source, "vehicles", source) if hasattr(source, "totals") else source
+    source = source.vehicles if hasattr(type(source), "totals") else source
     source = getattr(source, "detections", source)
     if not isinstance(source, Detections) and not hasattr(source, "geometry"):
         kind = type(source).__name__
@@ -148,3 +153,9 @@ def _corners(shapes: NDArray[np.object_], geographic: bool) -> NDArray[np.float6
     picks = np.minimum(np.arange(4), counts[:, None] - 1)
     picks[counts == 2] = 0, 1, 1, 0
     return shapely.get_coordinates(shapes)[(np.cumsum(counts) - counts)[:, None] + picks]
+
+
+def least_counted(source: Any) -> float:
+    """The least score that counts among saved vehicles: 0, unless their file says otherwise."""
+    scope = read_scope(source) if isinstance(source, str | os.PathLike) else None
+    return (scope and scope.conf) or 0.0

@@ -67,6 +67,8 @@ def open_scene(
     with ExitStack() as on_failure:
         raster = Raster(source.dataset or source.href)
         on_failure.callback(raster.close)
+        if gsd_m is None and raster.grid.crs is None:
+            gsd_m = source.plain_gsd_m
         if not source.pan:
             _pixel_m(raster.grid, raster, gsd_m)  # too coarse is the first thing to say
         facts = read_metadata(source.href, raster.dataset, source.metadata)

@@ -32,8 +32,6 @@ from skytally.machine import cores
 T = TypeVar("T")
 
 _STRICT_JPEG = "GDAL_ERROR_ON_LIBJPEG_WARNING"
-_HARMLESS_JPEG = re.compile(r"Invalid SOS parameters|extraneous bytes before marker 0x(?!d\d)")
-"""Faults in a header, as phones and drones leave them, which change no pixel."""
 _GDAL = {_STRICT_JPEG: "TRUE", "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO"}
 _GDAL_LOCAL = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "FALSE",
@@ -96,6 +94,9 @@ class Raster:
             parts = ", ".join(self.dataset.subdatasets[:3])
             remedy = f"Name one of its parts: {parts}" if parts else "Give optical imagery."
             raise ImageryError(f"{self.href} has no bands of brightness. {remedy}")
+        if self._owned and self.dataset.driver == "JPEG" and self._has_sloppy_header():
+            del self._settings[_STRICT_JPEG]
+            self._attempt(self._reopen)
         self.grid = self._placement()
         with rasterio.Env(**self._settings):
             self.files: Sequence[str] = self.dataset.files or [self.href]
@@ -190,6 +191,15 @@ class Raster:
             return bool(rasterio.shutil.exists(f"{self.href}.msk"))
         return False
 
+    def _has_sloppy_header(self) -> bool:
+        """Phones and drones leave faults there that change no pixel. libjpeg reports only its first
+        complaint, so whether the file is whole has to be seen from its last marker."""
+        with suppress(RasterioError), rasterio.Env(**self._settings):
+            self.dataset.read(1, window=Window(0, 0, 1, 1))
+            return False
+        content = Path(self.href).read_bytes() if Path(self.href).is_file() else b""
+        return content.rfind(b"\xff\xda") < content.rfind(b"\xff\xd9")
+
     def _attempt(self, action: Callable[[], T]) -> T:
         """Do something with the file. A server gets several tries; then the file has failed."""
         if self._failure is not None:
@@ -207,10 +217,6 @@ class Raster:
                     break
         while failure.__cause__ is not None:
             failure = failure.__cause__
-        if _HARMLESS_JPEG.search(str(failure)) and self._settings.pop(_STRICT_JPEG, None):
-            with rasterio.Env(**self._settings):
-                self._reopen()
-            return self._attempt(action)
         self._failure = self._explain(str(failure).strip().rstrip("."))
         raise ImageryError(self._failure) from None  # GDAL's errors do not survive a cluster
 

@@ -17,6 +17,7 @@ class SceneSource:
         band_hrefs: Red, green and blue, where each is a file of its own.
         pan: A panchromatic image that sharpens it.
         fault: Why it cannot be opened, if that is known already. It fails alone, at its turn.
+        plain_gsd_m: Its pixel size if it is not on the map, as a dataset states it.
         folder_date: The date in the folders that set it apart from the other scenes.
         dataset: The caller's open rasterio dataset, which is read in place of `href`.
     """
@@ -31,6 +32,7 @@ class SceneSource:
     cloud_percent: float | None = None
     gsd_m: float | None = None
     off_nadir_deg: float | None = None
+    plain_gsd_m: float | None = None
     folder_date: str | None = None
     dataset: object = None
 

@@ -17,7 +17,7 @@ from skytally.datasets import Dataset
 from skytally.datasets.cdsi import SMALL_PX2
 from skytally.datasets.dataset import SPLITS
 from skytally.datasets.statistics import box_sides_px, lengths_m, places
-from skytally.report.style import COLOURS, GUIDE, chart, series
+from skytally.report.style import COLOURS, GUIDE, PAGE_IN, chart, series
 
 _MOST_CLASSES = 25
 _MOST_PLACES = 6
@@ -33,7 +33,7 @@ def size_figure(datasets: Sequence[Dataset]) -> Figure:
         "Length on the ground (m)": [lengths_m(dataset) for dataset in datasets],
         "Objects per image": [dataset.label_counts.astype(float) for dataset in datasets],
     }
-    with chart(10, 6) as figure:
+    with chart(PAGE_IN, 4.8) as figure:
         for axes, (title, values) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
             axes.set(xlabel=title, ylabel="Density")
             _overlaid(axes, values, whole="(m)" not in title)
@@ -70,7 +70,7 @@ def _legend(figure: Figure, names: Sequence[str], lines: bool = False) -> None:
 
     styles = [_line(n) if lines else {**series(n), "linestyle": ""} for n in range(len(names))]
     handles = [Line2D([], [], **style) for style in styles]
-    columns = min(len(names), max(90 // (max(map(len, names)) + 5), 1))
+    columns = min(len(names), max(70 // (max(map(len, names)) + 5), 1))
     figure.legend(handles, names, loc="outside upper center", ncols=columns)
 
 
@@ -85,7 +85,7 @@ def class_figure(classes: pd.DataFrame) -> Figure | None:
     splits = list(dict.fromkeys([*SPLITS, *table.columns]))
     table = table[[split for split in splits if split in table]]
     table = table.loc[table.sum(axis=1).sort_values().index[-_MOST_CLASSES:]]
-    with chart(10, 1.1 + 0.26 * len(table)) as figure:
+    with chart(PAGE_IN, 1.1 + 0.26 * len(table)) as figure:
         axes, left = figure.subplots(), np.zeros(len(table))
         for split in table.columns:
             colour = series(splits.index(split))["color"]
@@ -110,8 +110,8 @@ def map_figure(datasets: Sequence[Dataset]) -> Figure | None:
     # Land as a bit per quarter degree, drawn from Natural Earth's public-domain outlines.
     land = imread(Path(__file__).with_name("dataset_land.png"))
     rows = -(-len(cells) // 3)
-    with chart(10, 4.9 + 2.6 * rows) as figure:
-        grid = figure.add_gridspec(1 + rows, 3, height_ratios=[4.6, *[2.6] * rows])
+    with chart(PAGE_IN, 3.6 + 2.1 * rows) as figure:
+        grid = figure.add_gridspec(1 + rows, 3, height_ratios=[3.3, *[2] * rows])
         world = figure.add_subplot(grid[0, :])
         world.imshow(land, "Greys", vmin=0, vmax=4.5, extent=(-180, 180, -90, 90))
         world.set(xlabel="Longitude (°)", ylabel="Latitude (°)", ylim=(-65, 85))
@@ -142,7 +142,7 @@ def embedding_figure(points: pd.DataFrame) -> Figure:
     """A dot per image, from the columns `dataset`, `x` and `y`."""
     groups = list(points.groupby("dataset", sort=False))
     size = float(np.clip(8000 / len(points), 6, 40))
-    with chart(8, 7) as figure:
+    with chart(PAGE_IN, 6) as figure:
         axes = figure.subplots()
         for number, (_, rows) in enumerate(groups):
             axes.scatter(rows["x"], rows["y"], s=size, alpha=0.75, linewidths=0, **series(number))

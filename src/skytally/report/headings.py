@@ -33,6 +33,7 @@ _COLUMNS = {
     "count_metric": ("counting error", None),
     "rho": ("ρ", 3),
     "p": ("p", 3),
+    "model_gsd_m": ("model pixels, m", None),
     "tile_px": ("tile, px", 0),
     "seconds": ("seconds", 1),
 }

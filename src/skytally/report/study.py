@@ -13,7 +13,7 @@ from skytally.evaluation.choice import rank_correlation
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
 from skytally.report.headings import DECIMALS, HEADINGS
 from skytally.report.page import figure_uri, render
-from skytally.report.style import chart
+from skytally.report.style import PAGE_IN, chart
 
 _KEYS = "strategy", "test", "model"
 _HEADINGS = HEADINGS | {"test": "tested on", "conf": "threshold", "trained_on": "trained on"}
@@ -55,7 +55,7 @@ def _by_test_set(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _strategy_figure(rows: pd.DataFrame) -> Figure:
     models = list(rows["model"].unique())
-    with chart(9, 1.1 + 0.62 * len(models)) as figure:
+    with chart(PAGE_IN, 1.1 + 0.62 * len(models)) as figure:
         panels = figure.subplots(1, 3, sharey=True)
         for axes, key in zip(panels, ("map50", "centre_f1", "mean_abs_rel_error"), strict=True):
             for step, (strategy, colour) in enumerate(_STRATEGY_COLOURS.items()):

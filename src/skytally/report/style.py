@@ -14,6 +14,8 @@ from skytally.report.page import data_uri
 
 # Okabe and Ito's palette.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+PAGE_IN = 7.1
+"""The width of a journal's page, at which text keeps its size."""
 MARKERS = "os^Dv<>PX"
 GUIDE: dict[str, Any] = {"color": "#7a8494", "linewidth": 0.8, "zorder": 1}
 

@@ -19,7 +19,7 @@ def check_trainable(dataset: Dataset, *, labelled: bool = True) -> None:
         raise InputError(
             f"{dataset.name} lacks {count:,} of its images, such as "
             f"{missing[0] if missing else lost[0].example}. Say where they are with --images, "
-            "or leave them out with `skytally dataset convert`."
+            "or leave them out with `skytally dataset convert --skip-missing`."
         )
     for image in dataset.images:
         if image.gsd_m is None:

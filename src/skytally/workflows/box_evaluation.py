@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from skytally.imagery import Rect
     from skytally.report.scores.overlays import MarkedImage
 
+_TALLIES = ["true_positives", "false_positives", "false_negatives"]
+_WHOLE_CURVE_SCORE = 0.15
 _MISTAKES = "mistakes.gpkg"
 
 
@@ -46,7 +48,14 @@ class BoxEvaluation:
     @property
     def method(self) -> str:
         """How the boxes were matched, in words."""
-        return next(iter(self.scores.values())).method
+        method = " ".join(dict.fromkeys(scores.method for scores in self.scores.values()))
+        least = max((part.score.min() for part in self.found.values() if len(part)), default=0)
+        if _WHOLE_CURVE_SCORE < least < 1:
+            method += (
+                f" Predictions stop at a score of {least:.2f}, and so does AP: for the whole "
+                "curve, detect with --conf 0.05."
+            )
+        return method
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -79,6 +88,7 @@ class BoxEvaluation:
         """Write `report.html` with its tables and figures, and `mistakes.gpkg` for a GIS."""
         from skytally.files.tables import write_csv
         from skytally.files.vehicles import write_detections
+        from skytally.report.latex import write_latex
         from skytally.report.scores.box_figures import breakdown_figure
         from skytally.report.scores.pages import write_page
 
@@ -90,6 +100,7 @@ class BoxEvaluation:
         with staged_folder(folder, overwrite, ["breakdown.csv"]) as scratch:
             write_csv(self.summary, scratch / "metrics.csv")
             write_detections(self.mistakes(), scratch / _MISTAKES)
+            write_latex({"metrics": self.summary.drop(columns=_TALLIES)}, scratch)
             if panels:
                 write_csv(self.breakdown, scratch / "breakdown.csv")
             charts = {"breakdown": breakdown_figure(panels)} if panels else {}

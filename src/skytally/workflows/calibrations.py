@@ -7,11 +7,11 @@ from pathlib import Path
 
 from skytally.detectors.builtin.model import SHIPPED
 from skytally.detectors.load import Model, load_detector, model_files
-from skytally.detectors.saved import SavedPredictions, is_saved
 from skytally.errors import InputError
 from skytally.evaluation.intervals import Calibration, Interval
 from skytally.files.digest import sha256_of
 from skytally.files.output import PathLike
+from skytally.workflows.saved_predictions import is_saved
 from skytally.workflows.scanning import ScanOptions, listed_models, load_models
 
 SHIPPED_CALIBRATIONS = SHIPPED.parent.parent / "calibrations"
@@ -56,12 +56,7 @@ def fitted_to(
 
 def own_conf(options: ScanOptions) -> float | None:
     """The threshold of a sole model; None for several."""
-    model, *others = listed_models(options)
-    if others:
-        return None
-    if isinstance(model, str | os.PathLike) and _identity(model) == _SAVED:
-        return SavedPredictions(model).conf
-    return load_models(options).detectors[0].spec.conf
+    return load_models(options).conf if len(listed_models(options)) == 1 else None
 
 
 def _setup(options: ScanOptions) -> dict[str, str]:

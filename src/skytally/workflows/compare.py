@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from skytally.boxes.fusion import check_fusion
+from skytally.datasets import Dataset
+from skytally.datasets.read import open_source
+from skytally.datasets.recognise import recognise
 from skytally.detectors.load import Model
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.bench import Bench, Site, with_labels
@@ -18,10 +23,11 @@ from skytally.evaluation.contest import CONFS, Contest, Run
 from skytally.evaluation.frames import Match
 from skytally.pipeline import Failure, Input, Plan, scan_scenes
 from skytally.workflows.comparison import Comparison
+from skytally.workflows.dataset_scenes import is_same_place, scenes_to_test
 from skytally.workflows.ensemble import Ensemble
-from skytally.workflows.inputs import Scenes, scene_inputs
+from skytally.workflows.inputs import Scenes, scene_inputs, scene_sources
 from skytally.workflows.naming import named
-from skytally.workflows.scanning import Scanner, load_models
+from skytally.workflows.scanning import Scanner, ScanOptions, load_models
 from skytally.workflows.truth import read_truth
 from skytally.zones import read_zones
 from skytally.zones.assignment import check_rule
@@ -31,7 +37,6 @@ if TYPE_CHECKING:
     from skytally.zones.reading import ZoneSource
 
 MOST_MODELS = 24
-_SAVED_CONF = 0.25
 
 PerModel = float | Sequence[float | None] | None
 
@@ -44,6 +49,7 @@ def compare(
     zones: ZoneSource | None = None,
     zone_field: str | None = None,
     within: ZoneSource | None = None,
+    split: str | None = None,
     conf: PerModel = None,
     model_gsd_m: PerModel = None,
     least_conf: float = CONFS[0],
@@ -58,12 +64,13 @@ def compare(
     """Run each model once, and score it by its boxes and by its counts.
 
     Args:
-        scenes: As `count` takes them.
+        scenes: As `count` takes them; or a dataset, which is then `truth` too.
         models: Model files, saved predictions or `Detector`s, as a list or by name.
         truth: Labels: a vector file, or a dataset that lists the scenes. Without it there are no
             box metrics, and the zones need a `reference` column.
         zones: Without them, each scene is a zone.
         within: Polygons round the ground that was labelled.
+        split: The dataset's split. By default `test`, else `val`, of the scenes given.
         conf: The least score that counts: one for all, or one for each, with None for its own.
         model_gsd_m: The pixel size that the models work at, given in the same way.
         least_conf: Boxes down to this score are kept, for AP and the confidence sweep.
@@ -74,11 +81,21 @@ def compare(
         options: `gsd_m`, `bands`, `classes`, `device` and the rest of `ScanOptions`.
     """
     entrants = named(models, "builtin")
+    if truth is None and zones is None:
+        truth = _dataset_in(scenes)
     _check(len(entrants), truth, zones, least_conf, match)
     check_rule(assign, ratio, 0)
     check_fusion(2, fuse)
-    inputs = scene_inputs(scenes, options)  # type: ignore[arg-type]
+    reading = cast(ScanOptions, options)
     labels = None if truth is None else read_truth(truth, within, gsd_m=options.get("gsd_m"))
+    if isinstance(labels, Dataset):
+        given = None if scenes is None or is_same_place(scenes, truth) else scenes
+        scenes = scenes_to_test(
+            None if given is None else scene_sources(given, reading), labels, split
+        )
+    elif split:
+        raise InputError("Only a dataset has splits. Leave out --split.")
+    inputs = scene_inputs(scenes, reading)
     confs = _per_model(conf, len(entrants), "--conf")
     sizes = _per_model(model_gsd_m, len(entrants), "--model-gsd")
     loaded = {
@@ -113,13 +130,22 @@ def compare(
     return Comparison(Contest(bench, runs, assign, fuse, match, tilings), inputs)
 
 
+def _dataset_in(scenes: Scenes) -> Truth | None:
+    """The one thing given as scenes, if it is labelled."""
+    given = scenes[0] if isinstance(scenes, list | tuple) and len(scenes) == 1 else scenes
+    if isinstance(given, str | os.PathLike):
+        with suppress(InputError):
+            return given if recognise(open_source(given)) != "gis" else None
+    return given if isinstance(given, Dataset) else None
+
+
 def _surveyed(inputs: Sequence[Input]) -> list[Site]:
     """What each scene shows. One that fails stops all: models must meet the same ground."""
     sites = []
     for scan in scan_scenes(inputs, Plan(Ensemble([], "nms").detectors, survey=True)):
         if isinstance(scan, Failure):
             raise scan.error
-        sites.append(Site(scan.name, scan.grid, scan.ground))
+        sites.append(Site(scan.name, scan.grid, scan.ground, date=scan.date))
     return sites
 
 
@@ -134,8 +160,7 @@ class _Entrant:
     @classmethod
     def load(cls, options: Any, conf: float | None, least_conf: float) -> _Entrant:
         if conf is None:
-            own = load_models(options).sole
-            conf = own.spec.conf if own else _SAVED_CONF
+            conf = load_models(options).conf or 0.0
         elif not 0 <= conf <= 1:
             raise InputError(f"A confidence of {conf} is out of range. Give 0 to 1.")
         options = {**options, "conf": min(least_conf, conf)}
@@ -154,7 +179,8 @@ class _Entrant:
         if scanner.failures:
             raise scanner.failures[0].error
         if network := self.models.sole:
-            return Run(found, self.conf, network.spec.conf, time.perf_counter() - start)
+            seconds, spec = time.perf_counter() - start, network.spec
+            return Run(found, self.conf, spec.conf, seconds, spec.gsd_m or math.nan)
         # Saved predictions were cut off at a round figure just under their least score.
         least = min(boxes.score.min(initial=self.conf) for boxes in found)
         return Run(found, self.conf, math.floor(round(least * 100, 6)) / 100)

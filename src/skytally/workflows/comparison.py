@@ -19,6 +19,7 @@ from skytally.boxes.groups import rows_by_value
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS, Contest
 from skytally.files.output import PathLike, staged_folder
 from skytally.files.tables import write_csv
+from skytally.files.vehicles import Scope, write_detections
 from skytally.imagery import Rect
 from skytally.pipeline import Input
 from skytally.workflows.detect import Vehicles
@@ -70,11 +71,11 @@ class Comparison:
                 lines.append(f"The {what} that counts best is {best['best']}: {_errors(best)}")
         if "model or pair" in choices.index:
             key = "held_out_" + _key(choices.loc["model"])
-            single, pair = choices.loc[["model", "pair"], key]
+            single, pair, either = choices.loc[["model", "pair", "model or pair"], key]
             if not math.isnan(single):
-                better = (
-                    "a pair did better than" if pair < single else "no gain came from a pair over"
-                )
+                # A gain that choosing between the two kinds cannot keep is luck.
+                gains = max(pair, either) < single
+                better = "a pair did better than" if gains else "no sure gain came from a pair over"
                 lines.append(f"On held-out zones, {better} a single model.")
         else:
             best = choices.iloc[0]
@@ -86,17 +87,22 @@ class Comparison:
     def save(self, folder: PathLike, *, overwrite: bool = False, overlays: int = 4) -> Path:
         """Write `report.html`, its tables and figures, and each model's boxes. Those can stand in
         for the model in a later comparison."""
+        from skytally.report.latex import write_latex
         from skytally.report.scores.contest_figures import contest_figures
         from skytally.report.scores.pages import write_page
 
         with staged_folder(folder, overwrite, [f"{name}.csv" for name in TABLES]) as scratch:
             for name, table in self.tables.items():
                 write_csv(table, scratch / f"{name}.csv")
+            short = {k: v for k, v in self.tables.items() if k in ("choices", "rules", "breakdown")}
+            write_latex({"models": self.brief(), **short}, scratch)
             for name, run in self.contest.runs.items():
                 path = scratch / f"boxes_{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:80]}.gpkg"
                 while path.exists():
                     path = path.with_stem(f"{path.stem}_")
-                Vehicles.joined(run.found, [source.name for source in self._inputs], ()).save(path)
+                scenes = [source.name for source in self._inputs]
+                found = Vehicles.joined(run.found, scenes, ()).detections
+                write_detections(found, path, Scope(scenes, conf=run.conf))
             charts = contest_figures(self.contest, self.tables["zone_errors"])
             write_page(scratch, "comparison.html", self, charts, self._marked(), overlays)
         return Path(folder, "report.html")

@@ -14,6 +14,7 @@ import shapely
 from skytally.errors import ImageryError, InputError
 from skytally.evaluation.intervals import Calibration, with_intervals
 from skytally.files.output import PathLike
+from skytally.files.vehicles import least_counted
 from skytally.imagery import Scene
 from skytally.imagery.ground import Ground
 from skytally.pipeline import Input
@@ -82,7 +83,11 @@ def count(
         raise InputError("--detections takes the place of --model. Give one of them.")
     with nullcontext() if detections is None else as_file(detections) as saved:
         if saved is not None:
-            options = {**options, "model": saved, "conf": options.get("conf") or 0.0}
+            options = {
+                **options,
+                "model": saved,
+                "conf": options.get("conf") or least_counted(saved),
+            }
         options, calibration = calibrated(options, calibration)
         models = load_models(options)
     lots = searched = None

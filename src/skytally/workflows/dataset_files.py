@@ -54,6 +54,7 @@ def convert_dataset(
     split: Ratios | None = None,
     seed: int = 0,
     image_files: str = "link",
+    skip_missing: bool = False,
     overwrite: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Dataset:
@@ -63,10 +64,14 @@ def convert_dataset(
         to: `coco`, `yolo`, `yolo-obb`, `dota` or `vme`.
         split: New train/val/test ratios, such as `80/10/10`. By default the source's splits stay.
         image_files: `link`, `copy` or `none`; see `write_dataset`.
+        skip_missing: Leave out the images whose files are absent, and their labels.
     """
     check_output(output, to, overwrite, image_files, [source])
     ratios = None if split is None else parse_ratios(split).tolist()
     dataset = read_source(source, options)
+    if skip_missing:
+        present = [image.path is not None for image in dataset.images]
+        dataset = dataset.keep_images(present, "the image is missing or unreadable")
     if ratios:
         dataset = datasets.split_dataset(dataset, ratios, seed)
     return datasets.write_dataset(dataset, output, to, image_files=image_files, overwrite=overwrite)

@@ -37,12 +37,14 @@ class DatasetStats:
         return class_counts(self.datasets)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
-        """Write `report.html`, its figures as PDF and PNG, and both tables as CSV."""
+        """Write `report.html`, its figures as PDF and PNG, and both tables as CSV and LaTeX."""
         from skytally.report.dataset_pages import write_stats_page
+        from skytally.report.latex import write_latex
 
         with staged_folder(folder, overwrite) as scratch:
             write_csv(self.overview, scratch / "overview.csv")
             write_csv(self.classes, scratch / "classes.csv")
+            write_latex({"overview": self.overview, "classes": self.classes}, scratch)
             write_stats_page(self.datasets, self.overview, self.classes, self.seed, scratch)
         return Path(folder, "report.html")
 

@@ -50,6 +50,10 @@ class Ensemble:
         self.name = "+".join([*(each.spec.name for each in loaded), *(s.name for s in self._saved)])
         self.sole = loaded[0] if len(models) == len(loaded) == 1 else None
         """The detector, where a single one gives all the vehicles."""
+        self.conf = (
+            (loaded[0].spec if loaded else self._saved[0]).conf if len(models) == 1 else None
+        )
+        """The threshold, where there is a single model."""
         if len(models) > 1:
             from skytally.boxes.fusion import check_fusion
 
@@ -90,8 +94,8 @@ class Ensemble:
 def _as_saved(model: Model, settings: dict[str, Any]) -> SavedVehicles | None:
     if not isinstance(model, str | os.PathLike) or model == "builtin":
         return None
-    from skytally.detectors.saved import is_saved
     from skytally.workflows.saved import SavedVehicles
+    from skytally.workflows.saved_predictions import is_saved
 
     if not is_saved(model):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.datasets import Dataset, ImageInfo
+from skytally.datasets import Dataset, ImageInfo, map_classes
+from skytally.datasets.classes import ClassMap
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.frames import Match, common_match, repeated_ground
@@ -38,7 +40,8 @@ def evaluate_boxes(
     match: Match = "auto",
     iou: float = 0.5,
     distance_m: float = 2.0,
-    conf: float = 0.0,
+    conf: float | None = None,
+    class_map: ClassMap | None = None,
     one_class: bool | None = None,
     size_edges: Sequence[float] | None = None,
     images: PathLike | None = None,
@@ -53,9 +56,11 @@ def evaluate_boxes(
         truth: COCO, YOLO or any other dataset that `read_dataset` takes, or vector labels.
         predictions: COCO results, YOLO text, a vector file or what `detect` gave; or several,
             as a list or by name.
-        match: `horizontal`, `oriented` or `distance`; see `BoxScores`, also for `iou`, `conf`,
+        match: `horizontal`, `oriented` or `distance`; see `BoxScores`, also for `iou`,
             `one_class` and `size_edges`.
         distance_m: How far apart the centres of a true prediction and its label may be.
+        conf: By default every score, or the threshold that `compare` saved the boxes with.
+        class_map: Renames a dataset's classes, as `convert_dataset` does.
         images: Where the images are, for overlays. With vector labels, a raster or a folder of
             them; only the ground that they cover is scored.
         image_size: The width and height of a dataset's images, where they are absent.
@@ -66,13 +71,23 @@ def evaluate_boxes(
     labels = read_truth(truth, within, images=images, image_size=image_size, gsd_m=gsd_m)
     if not (sources := named(predictions, "predictions")):
         raise InputError("There are no predictions to score. Give at least one set.")
-    settings: dict[str, Any] = {"iou": iou, "distance": distance_m, "conf": conf}
+    settings: dict[str, Any] = {"iou": iou, "distance": distance_m}
+    settings["conf"] = {k: _least(each) if conf is None else conf for k, each in sources.items()}
     settings |= {"one_class": one_class, "size_edges": size_edges}
     if not isinstance(labels, Dataset):
-        if split:
-            raise InputError("Vector labels have no splits. Leave out --split.")
+        if split or class_map:
+            raise InputError("--split and --class-map are for datasets, not for vector labels.")
         return _against_vectors(labels, sources, images, gsd_m, match, settings)
+    labels = labels if class_map is None else map_classes(labels, class_map)
     return _against_dataset(labels, sources, split, match, settings)
+
+
+def _least(source: Predictions) -> float:
+    if not str(source if isinstance(source, str | os.PathLike) else "").lower().endswith(".gpkg"):
+        return 0.0
+    from skytally.files.vehicles import least_counted
+
+    return least_counted(source)
 
 
 def _against_dataset(
@@ -83,10 +98,7 @@ def _against_dataset(
     settings: dict[str, Any],
 ) -> BoxEvaluation:
     if split is not None:
-        if split not in dataset.splits:
-            have = ", ".join(filter(None, dataset.splits)) or "none"
-            raise InputError(f"{dataset.name} has no split {split!r}. Its splits are: {have}.")
-        dataset = dataset.split(split)
+        dataset = replace(dataset.asked_split(split), name=f"the {split} split of {dataset.name}")
     found = {name: in_dataset(name, source, dataset) for name, source in sources.items()}
     if len(dataset.splits) > 1 and any(map(len, found.values())):
         seen = {name for part in found.values() for name in set(part.columns["image"])}
@@ -153,13 +165,34 @@ def _scored_alike(
     labels: Detections, found: Mapping[str, Detections], settings: dict[str, Any]
 ) -> dict[str, BoxScores]:
     """Where one model needs a looser way of matching, or has no classes, that goes for all."""
-    scores = {name: BoxScores(labels, part, **settings) for name, part in found.items()}
+    scores = {
+        name: BoxScores(labels, part, **settings | {"conf": settings["conf"][name]})
+        for name, part in found.items()
+    }
     looser: dict[str, Any] = {}
     if len(matches := {each.match for each in scores.values()}) > 1:
         looser["match"] = "distance" if "distance" in matches else "horizontal"
     if len({len(each.classes) == 1 for each in scores.values()}) > 1:
         looser["one_class"] = True
-    return _scored_alike(labels, found, settings | looser) if looser else scores
+    if looser:
+        return _scored_alike(labels, found, settings | looser)
+    for name, each in scores.items():
+        _check_classes(name, labels, found[name], each)
+    return scores
+
+
+def _check_classes(name: str, labels: Detections, found: Detections, scores: BoxScores) -> None:
+    """`large` against `Bus` and `Truck` is all false and missed, through no fault of the model."""
+    if len(scores.classes) < 2:
+        return
+    known, given = ({kind.casefold() for kind in side.classes} for side in (labels, found))
+    if known - given and given - known:
+        warnings.warn(
+            f"{name} has the classes {', '.join(sorted(given - known))}, which cannot match the "
+            f"labels' {', '.join(sorted(known - given)[:9])}. Use --class-map or --one-class.",
+            DataWarning,
+            stacklevel=5,
+        )
 
 
 def _check_extents(name: str, labels: Detections, found: Detections) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _NAMES = ("model", "scene", "date", "zone")
 _NEEDED = ("zone", "reference", "count")
+_IN_A_PAPER = ["model", "zones", "mean_abs_rel_error", "mean_abs_count_error", "global_rel_error"]
 _ELSEWHERE = "its reference is for another scene"
 _SHORT = "{:.6g}".format
 _BLANKS = {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
@@ -75,12 +76,14 @@ class CountEvaluation:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write `report.html`, its figures, `metrics.csv` and `zone_errors.csv`."""
+        from skytally.report.latex import write_latex
         from skytally.report.scores.count_figures import zone_figures
         from skytally.report.scores.pages import write_page
 
         with staged_folder(folder, overwrite) as scratch:
             write_csv(self.summary, scratch / "metrics.csv")
             write_csv(self.zones, scratch / "zone_errors.csv")
+            write_latex({"metrics": self.summary[_IN_A_PAPER], "zones": self.brief()}, scratch)
             write_page(scratch, "count_errors.html", self, zone_figures(self.zones))
         return Path(folder, "report.html")
 

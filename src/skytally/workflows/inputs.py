@@ -22,14 +22,18 @@ Scenes = Any
 """One or a list of: a path, folder, glob, URL, STAC object, or open rasterio dataset."""
 
 
-def scene_inputs(scenes: Scenes, options: ScanOptions, area: Any = None) -> list[Input]:
+def scene_sources(scenes: Scenes, options: ScanOptions, area: Any = None) -> list[SceneSource]:
     """`area` is a GeoSeries, which narrows a STAC search."""
     listed = (
         list(scenes) if isinstance(scenes, list | tuple) else [] if scenes is None else [scenes]
     )
     listed += _searched(options, area)
     named = [described(each) if isinstance(each, DatasetReaderBase) else each for each in listed]
-    sources = find_scenes(named, asset=options.get("asset"))
+    return find_scenes(named, asset=options.get("asset"))
+
+
+def scene_inputs(scenes: Scenes, options: ScanOptions, area: Any = None) -> list[Input]:
+    sources = scene_sources(scenes, options, area)
     given_masks = listed_masks(options.get("mask"))
     if files := {os.path.realpath(m) for m in given_masks if isinstance(m, str | os.PathLike)}:
         sources = [each for each in sources if os.path.realpath(each.href) not in files] or sources

@@ -14,7 +14,7 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.boxes.groups import Indices, codes
 from skytally.datasets import Dataset, ImageInfo
-from skytally.detectors.saved import Picture, is_in_pixels, read_predictions
+from skytally.datasets.formats.results import is_in_pixels, read_predictions
 from skytally.errors import DataWarning, InputError
 from skytally.files.output import PathLike
 
@@ -41,10 +41,6 @@ def _pixel_file(source: Predictions) -> Path | None:
     return Path(source) if is_in_pixels(source) else None
 
 
-def _pictures(images: Sequence[ImageInfo]) -> list[Picture]:
-    return [Picture(image.name, image.width, image.height, image.id) for image in images]
-
-
 def in_dataset(name: str, source: Predictions, dataset: Dataset) -> Detections:
     """Predictions in the pixels of the dataset's images, in the order in which COCO ranks ties."""
     images = dataset.images
@@ -52,7 +48,7 @@ def in_dataset(name: str, source: Predictions, dataset: Dataset) -> Detections:
         images = tuple(sorted(images, key=lambda image: image.id or 0))
     if path := _pixel_file(source):
         ids = dataset.category_ids or {name: k for k, name in enumerate(dataset.classes)}
-        found = read_predictions(path, _pictures(images), {k: name for name, k in ids.items()})
+        found = read_predictions(path, images, {k: name for name, k in ids.items()})
         found = found[np.argsort(image_positions(found, images), kind="stable")]
     else:
         from skytally.evaluation.placing import in_images
@@ -96,7 +92,7 @@ def beside_vectors(
         raise InputError(
             f"{path} is in pixels and the labels are a vector file. Name the scenes with --images."
         )
-    found = read_predictions(path, _pictures(images))
+    found = read_predictions(path, images)
     if labels.crs is None:
         return found
     parts = zip(images, in_images(found, images), strict=True)

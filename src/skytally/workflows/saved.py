@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.boxes.ground import measured
-from skytally.detectors.saved import SavedPredictions, is_in_pixels
+from skytally.datasets.formats.results import is_in_pixels
 from skytally.errors import InputError
 from skytally.files.output import PathLike
-from skytally.files.vehicles import as_detections, read_scope, write_detections
+from skytally.files.vehicles import as_detections, write_detections
 from skytally.pipeline import Scan
+from skytally.workflows.saved_predictions import SavedPredictions
 
 _LONGEST_VEHICLE_M = 40
 
@@ -29,7 +30,8 @@ class SavedVehicles:
     def __init__(self, model: PathLike, conf: float | None, classes: Any) -> None:
         self._saved = SavedPredictions(model, conf=conf, classes=classes)
         self._path, self.name = self._saved.path, self._saved.name
-        self._scope = read_scope(self._path)
+        self.conf = self._saved.conf
+        self._scope = self._saved.scope
         self._is_vector = not is_in_pixels(self._path)
         self._scenes: list[str] = []
         self._used = False

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, read_dataset
@@ -13,7 +16,7 @@ from skytally.datasets.headers import probed
 from skytally.datasets.source import Listing
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.device import check_device
-from skytally.errors import InputError, require
+from skytally.errors import DataWarning, InputError, require
 from skytally.files.output import PathLike, check_free
 from skytally.files.suffixes import IMAGE_SUFFIXES
 from skytally.training.checks import check_trainable
@@ -68,9 +71,7 @@ def train(
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder for the model.")
     whole = read_dataset(dataset, images=images, labels=labels, area=area, gsd_m=gsd_m, bands=bands)
-    training = _vehicles(
-        whole.keep_images([i.split not in ("val", "test") for i in whole.images]), classes
-    )
+    training = _vehicles(_to_train_on(whole), classes)
     if not training.images:
         raise InputError(
             f"{whole.name} holds only the {whole.splits[0]} split. Give a train split."
@@ -108,6 +109,17 @@ def train(
         overwrite=overwrite,
     )
     return TrainingResult(folder / MODEL, folder, outcome.before, outcome.after)
+
+
+def _to_train_on(whole: Dataset) -> Dataset:
+    """Beside a `train` split, labelled images in none may be a test set that lost its name."""
+    split = np.array([image.split for image in whole.images])
+    doubtful = (split != "train") & (whole.label_counts > 0) & ("train" in whole.splits)
+    held_out = np.isin(split, ["val", "test"])
+    if strays := int((doubtful & ~held_out).sum()):
+        message = f"{strays:,} labelled images of {whole.name} are in no split, and not trained on."
+        warnings.warn(message, DataWarning, stacklevel=3)
+    return whole.keep_images(~held_out & ~doubtful)
 
 
 def _vehicles(dataset: Dataset, classes: str | Sequence[str] | None) -> Dataset:

@@ -9,7 +9,8 @@ from xml.etree.ElementTree import Element
 from skytally.datasets.collector import Collector, box_corners
 from skytally.datasets.dataset import SPLITS, Dataset
 from skytally.datasets.formats.xml import begin_image, text_of
-from skytally.datasets.source import Source, read_text
+from skytally.datasets.source import Source
+from skytally.datasets.text import read_text
 
 CLASSES = (
     *("airplane", "airport", "baseballfield", "basketballcourt", "bridge", "chimney", "dam"),

@@ -11,7 +11,8 @@ from skytally.datasets.collector import Collector
 from skytally.datasets.dataset import Dataset, ImageInfo
 from skytally.datasets.formats.lines import write_label_files
 from skytally.datasets.formats.records import Sidecar, write_sidecar
-from skytally.datasets.source import Source, read_text, records
+from skytally.datasets.source import Source
+from skytally.datasets.text import NUMBER, label_lines, read_text
 
 CLASSES = (
     *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle"),
@@ -21,7 +22,7 @@ CLASSES = (
 )
 
 _HEADER = re.compile(r"(?i)(imagesource|gsd|acquisition dates?)\s*:")
-_GSD = re.compile(r"(?i)\bgsd\s*:\s*(\d*\.?\d+)")
+_GSD = re.compile(r"(?i)\bgsd\s*:\s*(\d*[.,]?\d+)")
 
 
 def read(source: Source) -> Dataset:
@@ -33,20 +34,22 @@ def read(source: Source) -> Dataset:
     for file in _label_files(source, [path for path in files if meta.get(path.stem) != path]):
         text = read_text(file)
         gsd = _GSD.search(text[:500] + "\n" + (read_text(m) if (m := meta.get(file.stem)) else ""))
-        collector.add_image(file, file.stem, ".png", gsd_m=(gsd and float(gsd[1])) or None)
-        for number, fields in records(text):
+        collector.add_image(
+            file, file.stem, ".png", gsd_m=(gsd and float(gsd[1].replace(",", "."))) or None
+        )
+        for number, fields in label_lines(text):
             try:
-                flagged = len(fields) > 9 and fields[-1].isdigit()
+                flagged = len(fields) > 9 and bool(NUMBER.fullmatch(fields[-1]))
                 name = " ".join(fields[8 : -1 if flagged else None])
                 if not name:
                     raise ValueError
-                difficult = flagged and fields[-1] != "0"
+                difficult = flagged and float(fields[-1]) != 0
                 collector.add_label(
                     fields[:8], spelled.get(name.lower(), name), difficult=difficult
                 )
             except ValueError:
                 if not _HEADER.match(" ".join(fields)):
-                    collector.drop("labels", "unreadable line", file, number)
+                    collector.unreadable(file, number, "eight coordinates and a class")
     collector.drop_unlabelled(source.image_files)
     dataset = sidecar.restore(collector.dataset())
     is_dota = not sidecar.classes and {name.lower() for name in dataset.classes} <= set(CLASSES)

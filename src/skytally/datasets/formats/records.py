@@ -16,22 +16,14 @@ import numpy as np
 
 from skytally.datasets.dataset import Dataset, ImageInfo
 from skytally.datasets.labels import MODEL
-from skytally.datasets.source import VERSION_KEY, read_text
+from skytally.datasets.source import VERSION_KEY
+from skytally.datasets.text import load_json
 from skytally.errors import InputError
-from skytally.machine import collector_paused
 
 SIDECAR = "skytally.json"
 FORMAT_VERSION = 1
 
 _OWN_KEYS = {"id", "file_name", "width", "height", "gsd", "source", "split", "crs", "transform"}
-
-
-@collector_paused()
-def load_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
 
 
 def to_record(image: ImageInfo) -> dict[str, Any]:

@@ -11,12 +11,14 @@ import numpy as np
 
 from skytally.datasets.collector import Collector
 from skytally.datasets.dataset import Crop, Dataset
-from skytally.datasets.source import Source, read_text, records
+from skytally.datasets.source import Source
+from skytally.datasets.text import label_lines, read_text
 
 CLASSES = {
     **{1: "car", 2: "truck", 4: "tractor", 5: "camping car", 7: "motorcycle", 8: "bus"},
     **{9: "van", 10: "other", 11: "pickup", 23: "boat", 31: "plane"},
 }
+_LAYOUT = "14 numbers"
 _GROUND_M = 128
 _COMBINED = re.compile(r"(?i)annotation.*")
 
@@ -52,7 +54,7 @@ def read(source: Source, side_px: int | None = None) -> Dataset:
                 pairs = zip(fields[1:5], fields[5:], strict=True)
                 collector.add_label([value for pair in pairs for value in pair], name)
             except ValueError:
-                collector.drop("labels", "unreadable line", file, number)
+                collector.unreadable(file, number, _LAYOUT)
     collector.drop_unlabelled(paths.values())
     ids = {name: number for number, name in CLASSES.items()}
     return _at_side(replace(collector.dataset(), category_ids=ids), label_side, wanted)
@@ -72,11 +74,13 @@ def _lines_by_image(files: list[Path], collector: Collector) -> dict[str, tuple[
     for file in sorted(files, key=lambda path: path.stem.isdigit()):
         own = file.stem.isdigit()
         lines: dict[str, list[Line]] = defaultdict(list, {file.stem: []} if own else {})
-        for number, fields in records(read_text(file)):
+        for number, fields in label_lines(read_text(file)):
             if own and len(fields) == 14:
                 lines[file.stem].append((file, number, [fields[3], *fields[6:]]))
             elif not own and len(fields) == 15 and fields[0].isdigit():
                 lines[fields[0].zfill(8)].append((file, number, [fields[12], *fields[4:12]]))
+            elif own:
+                lines[file.stem].append((file, number, [""]))
             else:
                 collector.drop("labels", "unreadable line", file, number)
         found.update({stem: (file, entries) for stem, entries in lines.items()})

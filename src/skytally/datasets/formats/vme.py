@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from skytally.datasets.collector import Collector
-from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
-from skytally.datasets.formats import coco
+from skytally.datasets.dataset import Dataset, ImageInfo
+from skytally.datasets.formats import coco, coco_writer
 from skytally.datasets.formats.lines import write_label_files
 from skytally.datasets.formats.records import Sidecar, write_sidecar
 from skytally.datasets.labels import with_boxes
-from skytally.datasets.source import Source, read_text, records
+from skytally.datasets.source import Source, split_named
+from skytally.datasets.text import label_lines, read_text
 
 CLASSES = ("Car", "Bus", "Truck")
 SIDE_PX = 512
@@ -25,16 +26,16 @@ def read(source: Source) -> Dataset:
     classes = sidecar.classes or _class_names(published)
     collector = Collector(source, "vme", classes)
     files = source.files(".txt")
-    for file in [path for path in files if path.parent.name == "annotations_OBB"] or files:
+    for file in [path for path in files if path.parent.name.lower() == "annotations_obb"] or files:
         side = SIDE_PX if file.stem.upper().startswith("VME") else 0
         collector.add_image(file, file.stem, ".png", width=side, height=side)
-        for number, fields in records(read_text(file)):
+        for number, fields in label_lines(read_text(file)):
             try:
                 if len(fields) != 9 or not 0 <= int(fields[8]) < len(classes):
                     raise ValueError
                 collector.add_label(fields[:8], classes[int(fields[8])])
             except ValueError:
-                collector.drop("labels", "unreadable line", file, number)
+                collector.unreadable(file, number, "eight coordinates and a class number")
     collector.drop_unlabelled(source.image_files)
     dataset = collector.dataset()
     dataset = sidecar.restore(dataset) if sidecar.format else _with_splits(dataset, published)
@@ -48,7 +49,7 @@ def _rounded(dataset: Dataset) -> Dataset:
 
 
 def _coco_parts(source: Source) -> list[Dataset]:
-    files = [path for path in source.files(".json") if path.stem in SPLITS]
+    files = [path for path in source.files(".json") if split_named(path.stem)]
     files = files or sorted(source.root.glob("annotations_HBB/[!.]*.json"))
     return [coco.read(Source(path)) for path in files]
 
@@ -94,5 +95,5 @@ def write(dataset: Dataset, folder: Path) -> None:
         lambda image: folder / "annotations_OBB" / f"{image.stem}.txt",
     )
     (folder / "annotations_HBB").mkdir()
-    coco.write(_rounded(dataset).horizontal(), folder / "annotations_HBB")
+    coco_writer.write(_rounded(dataset).horizontal(), folder / "annotations_HBB")
     write_sidecar(dataset, folder, "vme")

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from skytally.datasets.collector import Collector
-from skytally.datasets.source import Source, read_text
+from skytally.datasets.source import Source
+from skytally.datasets.text import read_text
 from skytally.errors import InputError
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -11,9 +10,9 @@ import msgspec
 
 from skytally.datasets.collector import Collector, box_corners
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.source import MAX_LABEL_FILE_MB, Source, read_start
+from skytally.datasets.source import Source
+from skytally.datasets.text import load_json, read_start
 from skytally.errors import InputError
-from skytally.files.limits import check_file
 
 GSD_M = 0.3
 CLASSES = {
@@ -67,11 +66,12 @@ def read(source: Source) -> Dataset:
 
 
 def _by_image(file: Path, collector: Collector) -> dict[str, list[_Properties]]:
-    content = check_file(file, MAX_LABEL_FILE_MB).read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
-        features = msgspec.json.decode(content, type=_Collection, strict=False).features
-    except (ValueError, msgspec.MsgspecError) as error:
-        raise InputError(f"{file} is not xView's GeoJSON in UTF-8: {error}.") from error
+        features = load_json(file, _Collection).features
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{file} is not xView's GeoJSON: {error}.") from error
     found = defaultdict(list)
     for feature in features:
         if feature.properties and feature.properties.image_id:

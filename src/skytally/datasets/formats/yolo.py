@@ -16,7 +16,8 @@ from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.formats.lines import write_label_files
 from skytally.datasets.formats.records import Sidecar, write_sidecar
 from skytally.datasets.labels import horizontal_boxes
-from skytally.datasets.source import Listing, Source, leaves_dataset, read_text, records
+from skytally.datasets.source import Listing, Source, leaves_dataset
+from skytally.datasets.text import class_list, label_lines, read_text, records
 from skytally.errors import InputError
 from skytally.files.suffixes import IMAGE_SUFFIXES
 
@@ -55,7 +56,7 @@ def config_files(source: Source) -> list[Path]:
     folder = [] if source.path.is_file() else sorted(source.root.glob("*.y*ml"))
     found = [path for path in folder or source.files(".yaml", ".yml") if path.name[0] != "."]
     if source.path.is_dir():
-        found = [path for path in found if "names" in read_text(path)]
+        found = [path for path in found if "names" in read_text(path).lower()]
     return sorted(found, key=lambda path: (len(path.parts), path.stem != "data"))
 
 
@@ -69,7 +70,7 @@ def _config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from error
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a YOLO data file: it needs `train` and `names`.")
-    return config
+    return {key.lower(): value for key, value in config.items()}
 
 
 def _dataset_root(config_file: Path, config: dict[str, Any]) -> Path:
@@ -92,10 +93,12 @@ def _lists_names(path: Path) -> bool:
 def _class_names(source: Source, config: dict[str, Any]) -> dict[int, str]:
     names = config.get("names")
     if names is None:
-        files = [path for path in source.files(".txt", ".names") if path.name in _NAME_FILES]
+        files = [
+            path for path in source.files(".txt", ".names") if path.name.lower() in _NAME_FILES
+        ]
         files += [source.root / name for name in _NAME_FILES if (source.root / name).is_file()]
         files = list(filter(_lists_names, files))
-        names = read_text(files[0]).strip().splitlines() if files else []
+        names = class_list(files[0]) if files else []
     try:
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return dict(sorted((int(number), name.strip()) for number, name in pairs))
@@ -140,7 +143,9 @@ def _inside(root: Path, entry: str, named_in: Path) -> Path:
 
 def _label_files(source: Source) -> list[Path]:
     files = source.files(".txt")
-    files = [path for path in files if path.name not in _NAME_FILES or not _lists_names(path)]
+    files = [
+        path for path in files if path.name.lower() not in _NAME_FILES or not _lists_names(path)
+    ]
     depth = len(source.root.parts)
     if in_labels := [path for path in files if "labels" in path.parts[depth:-1]]:
         return in_labels
@@ -149,7 +154,7 @@ def _label_files(source: Source) -> list[Path]:
 
 
 def _read_labels(file: Path, names: dict[int, str], collector: Collector) -> None:
-    for number, fields in records(read_text(file)):
+    for number, fields in label_lines(read_text(file)):
         try:
             class_id, *values = map(float, fields)
             score = values.pop() if len(values) in (5, 9) else None
@@ -171,7 +176,7 @@ def _read_labels(file: Path, names: dict[int, str], collector: Collector) -> Non
             name = names.get(int(class_id), str(int(class_id)))
             collector.add_label(values, name, oriented=oriented, score=score)
         except ValueError:
-            collector.drop("labels", "unreadable line", file, number)
+            collector.unreadable(file, number, "a class number and four or eight coordinates")
 
 
 def _in_pixels(dataset: Dataset, source: Source) -> Dataset:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from skytally.evaluation.contest import Contest
 from skytally.report.scores.box_figures import breakdown_figure
 from skytally.report.scores.count_figures import zone_figures
-from skytally.report.style import GUIDE, chart, series
+from skytally.report.style import GUIDE, PAGE_IN, chart, series
 
 _TITLES = {
     "mean_abs_rel_error": "Mean absolute relative error",
@@ -49,7 +49,7 @@ def _name_y(axes: Axes, key: str) -> None:
 def _confidence(contest: Contest) -> Figure:
     table = contest.confidence
     keys = _error_keys(table) + ["f1"] * ("f1" in table)
-    with chart(3.1 * len(keys) + 0.7, 3.3) as figure:
+    with chart(min(2.6 * len(keys) + 0.7, PAGE_IN), 2.8) as figure:
         for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
             for number, (name, run) in enumerate(contest.runs.items()):
                 rows = table[table["model"] == name]
@@ -58,10 +58,11 @@ def _confidence(contest: Contest) -> Figure:
                 axes.plot(
                     rows["conf"], rows[key], markevery=own, lw=1.2, label=label, **series(number)
                 )
-            axes.set(xlabel="Least score", xlim=(0, 0.9))
+            axes.set(xlabel="Confidence threshold", xlim=(0, 0.9))
             _name_y(axes, key)
             if "rel" in key and table[keys[0]].min() < _WORST_SHOWN / 2:
-                axes.set_ylim(-_WORST_SHOWN if key == "global_rel_error" else 0, _WORST_SHOWN)
+                top = max(_WORST_SHOWN, 1.1 * contest.models[key].abs().max())
+                axes.set_ylim(-min(top, 1) if key == "global_rel_error" else 0, top)
             if key == "global_rel_error":
                 axes.axhline(0, **GUIDE)
         figure.legend(loc="outside lower center", ncols=min(len(contest.runs), 5))
@@ -88,7 +89,7 @@ def _tiling(contest: Contest) -> Figure:
     keys = _error_keys(table)[:1] + ["f1"] * ("f1" in table)
     settings = table["tile_px"].astype(str) + " px\n" + table["overlap"].map("{:g}".format)
     places, labels = settings.factorize()
-    with chart(9, 3.3) as figure:
+    with chart(PAGE_IN, 3) as figure:
         for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
             for number, name in enumerate(contest.runs):
                 rows = (table["model"] == name).to_numpy()

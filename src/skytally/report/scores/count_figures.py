@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from skytally.report.style import GUIDE, chart, series
+from skytally.report.style import GUIDE, PAGE_IN, chart, series
 
 MOST_NAMED_ZONES = 40
 
@@ -22,7 +22,7 @@ def zone_figures(zones: pd.DataFrame) -> dict[str, Figure]:
 
 def _counts_and_density(zones: pd.DataFrame) -> Figure:
     dense = "area_m2" in zones and (zones["rel_error"] / zones["area_m2"]).notna().any()
-    with chart(9, 3.8) as figure:
+    with chart(PAGE_IN, 3.4) as figure:
         counts, *others = figure.subplots(1, 1 + dense, squeeze=False)[0]
         counts.axline((0, 0), slope=1, **GUIDE)
         counts.set(xlabel="Reference (vehicles)", ylabel="Count (vehicles)", box_aspect=1)
@@ -49,13 +49,16 @@ def _per_zone(zones: pd.DataFrame) -> Figure:
     places, labels = (names + zones["reference"].map(" ({:g})".format)).factorize()
     named = len(labels) <= MOST_NAMED_ZONES
     models = zones.sort_index()["model"].unique()
-    with chart(9, 4.2) as figure:
+    with chart(PAGE_IN, 4) as figure:
         axes = figure.subplots()
         for number, model in enumerate(models):
             rows = (zones["model"] == model).to_numpy()
             offset = (number - (len(models) - 1) / 2) * 0.6 / len(models)
             x = places[rows] + offset if named else zones["reference"][rows]
-            axes.plot(x, zones["rel_error"][rows], ls="", label=f" {model}", **series(number))
+            look = series(number)
+            if not named:  # hollow, so that no model hides another
+                look.update(mfc="none", mew=0.8)
+            axes.plot(x, zones["rel_error"][rows], ls="", label=f" {model}", **look)
         if named:
             axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", fontsize=8)
             axes.set(xlabel="Zone (reference count)", xlim=(-0.5, len(labels) - 0.5))
@@ -76,4 +79,4 @@ def _relative_error_axis(axes: Axes) -> None:
 
 def _legend(figure: Figure, zones: pd.DataFrame) -> None:
     if zones["model"].nunique() > 1:
-        figure.legend(loc="outside right upper")
+        figure.legend(loc="outside lower center", ncols=min(zones["model"].nunique(), 3))

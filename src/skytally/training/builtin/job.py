@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
@@ -66,7 +67,9 @@ def train_builtin(
             check_complete(network.to(device), info, labelled)
         if val is None and recipe.conf is None:
             labelled, validation = split(labelled, recipe.seed, shelf)
-        if not resumes:
+        if resumes:
+            print(f"Resuming the run in {folder}", file=sys.stderr)
+        else:
             record.start()
         material = Material(labelled, validation, extra)
         outcome = run(network, info, material, recipe, folder, device, shelf, scratch=not weights)

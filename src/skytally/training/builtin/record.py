@@ -30,7 +30,7 @@ class RunRecord:
         start = (
             "scratch" if init is None else {"name": init.name, "sha256": _hash(init.read_bytes())}
         )
-        self._given = {
+        self._given: dict[str, Any] = {
             "format_version": _FORMAT_VERSION,
             "arch": "builtin",
             "init": start,
@@ -54,8 +54,11 @@ class RunRecord:
             )
             return False
         if changed := [key for key, value in self._given.items() if earlier.get(key) != value]:
+            settings, before = self._given["settings"], earlier.get("settings") or {}
+            keys = ", ".join(key for key in settings if before.get(key) != settings[key])
+            what = f"settings ({keys})" if changed[0] == "settings" else changed[0]
             raise OutputError(
-                f"{folder} holds an unfinished run with other {changed[0]}. Repeat its command to "
+                f"{folder} holds an unfinished run with other {what}. Repeat its command to "
                 "resume it, choose another folder, or pass --overwrite."
             )
         return True

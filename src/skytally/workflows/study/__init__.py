@@ -60,6 +60,7 @@ def study(
         overwrite: Train again those runs whose settings or data have changed.
     """
     from skytally.files.tables import write_csv
+    from skytally.report.latex import write_latex
     from skytally.report.study import study_page
     from skytally.workflows.study.scores import Scorer
 
@@ -78,6 +79,7 @@ def study(
     with staged_folder(folder, overwrite=True) as staging:
         for name, table in result.tables.items():
             write_csv(table.round(6), staging / f"{name}.csv")
+        write_latex({k: v for k, v in result.tables.items() if k != "runs"}, staging)
         page = study_page(plan.title, result.tables, plan.conf)
         (staging / "report.html").write_text(page, encoding="utf-8")
     return result

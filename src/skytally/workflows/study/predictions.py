@@ -20,6 +20,7 @@ from skytally.files.output import staged_file
 from skytally.imagery import open_scene
 from skytally.pipeline import Failure, Input, Plan, scan_scenes
 from skytally.training.checks import check_trainable
+from skytally.workflows.dataset_scenes import as_scene
 from skytally.workflows.study.data import digest
 
 LEAST_CONF = 0.02
@@ -50,13 +51,7 @@ def _detected(model: Path, dataset: Dataset, merge: str, device: str) -> Detecti
     check_trainable(dataset)
     detector = load_detector(model, conf=LEAST_CONF, classes="all", device=device)
     images, parts = placed(dataset), []
-    inputs = [
-        Input(
-            i.name,
-            partial(open_scene, str(i.path), gsd_m=None if i.crs else i.gsd_m, bands=i.bands),
-        )
-        for i in images
-    ]
+    inputs = [Input(i.name, partial(open_scene, as_scene(i, i.name))) for i in images]
     for position, scan in enumerate(scan_scenes(inputs, Plan([detector], merge))):
         if isinstance(scan, Failure):
             raise scan.error

@@ -1,0 +1,170 @@
+"""Predictions that another program saved: COCO results or YOLO text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skytally.boxes import Detections
+from skytally.datasets.dataset import ImageInfo
+from skytally.datasets.formats.coco_types import Document, Entry, amounts, boxes, column, ids
+from skytally.datasets.names import spellings
+from skytally.datasets.text import class_list, label_lines, load_json, read_text
+from skytally.errors import InputError
+from skytally.files.output import PathLike
+
+_TEXT_FILES = "*.[tT][xX][tT]"
+_NAME_FILES = {"classes.txt", "labels.txt"}
+
+
+def is_in_pixels(path: PathLike) -> bool:
+    """Whether it is COCO or YOLO predictions, and not a vector file."""
+    file = Path(path)
+    if file.is_dir():
+        return file.suffix.lower() != ".gdb" and not any(file.glob("*.shp"))
+    if file.suffix.lower() != ".json":
+        return file.suffix.lower() == ".txt"
+    with file.open("rb") as stream:
+        return b'"Feature' not in stream.read(65536).replace(b"\0", b"")
+
+
+def read_predictions(
+    path: PathLike, pictures: Sequence[ImageInfo], categories: Mapping[int, str] | None = None
+) -> Detections:
+    """COCO results or YOLO text as boxes in pixels, in file order, with an `image` column.
+
+    Args:
+        path: A COCO results list or whole COCO file; or a YOLO text file, or a folder of them.
+        pictures: The images. A prediction for any other is an error.
+        categories: Class names by COCO id. YOLO's class numbers count through them in order.
+    """
+    saved = read_results(Path(path), categories)
+    known = {str(picture.id): picture for picture in pictures if picture.id is not None}
+    named = {spellings(picture.name).stem: picture for picture in pictures}
+    parts = []
+    for image in saved.images:
+        by_id = known.get(image) if saved.by_id else None
+        if not (picture := by_id or named.get(spellings(image).stem)):
+            raise InputError(f"{path} has predictions for the image {image}, which is not known.")
+        parts.append(picture)
+    names = np.array([picture.name for picture in parts], object)
+    sizes = np.reshape([(picture.width, picture.height) for picture in parts], (-1, 2))
+    return saved.in_pixels(slice(None), sizes[saved.image]).with_columns(image=names[saved.image])
+
+
+@dataclass(frozen=True)
+class Results:
+    """Boxes in the order of their file, with the ids or names of their images."""
+
+    found: Detections
+    images: list[str]
+    image: Any
+    """Each box's position in `images`."""
+    normalised: bool = False
+    by_id: bool = False
+    listed: frozenset[str] = frozenset()
+    """The images that were looked at, where the file says so."""
+
+    def in_pixels(self, rows: Any, sizes: Any) -> Detections:
+        found = self.found[rows]
+        return replace(found, corners=found.corners * sizes[:, None]) if self.normalised else found
+
+
+def read_results(
+    path: Path, categories: Mapping[int, str] | None, index: Path | None = None
+) -> Results:
+    try:
+        if path.suffix.lower() == ".json":
+            saved = _read_coco(path, categories, index)
+        else:
+            saved = _read_yolo(path, [name for _, name in sorted((categories or {}).items())])
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is not a file of COCO or YOLO predictions: {cause}.") from error
+    score = saved.found.score
+    if not (np.isfinite(saved.found.corners).all() and ((score >= 0) & (score <= 1)).all()):
+        raise InputError(f"{path} has a box that is not a number, or a score outside 0 to 1.")
+    return saved
+
+
+def _read_coco(path: Path, categories: Mapping[int, str] | None, index: Path | None) -> Results:
+    content = load_json(path, list[Entry] | Document)
+    rows = content if isinstance(content, list) else content.annotations
+    if rows is None:
+        raise KeyError("annotations")
+    lists = load_json(index, Document) if index else Document() if rows is content else content
+    categories = {c["id"]: c["name"] for c in lists.categories or ()} or categories
+    (kinds, kind), (images, image) = ids(rows, "category_id"), ids(rows, "image_id")
+    for key, values in (("category_id", kinds), ("image_id", images)):
+        if "None" in values:
+            raise KeyError(key)
+    if categories and (unknown := set(kinds) - set(map(str, categories))):
+        raise InputError(
+            f"{path} has the category id {min(unknown)}; the known ids are {sorted(categories)}."
+        )
+    names = {str(key): name for key, name in (categories or {}).items()}
+    if not names and len(kinds) == 1:
+        names = {kinds[0]: "vehicle"}
+    found = _coco_boxes(rows, kind, [names.get(key, key) for key in kinds])
+    found = found.with_classes(list(dict.fromkeys(names.values())) or sorted(kinds) or ["vehicle"])
+    files = {str(entry["id"]): entry["file_name"] for entry in lists.images or ()}
+    listed = frozenset(spellings(name).stem for name in files.values())
+    named = [files.get(key, key) for key in images]
+    return Results(found, named, image, by_id=not files, listed=listed)
+
+
+def _coco_boxes(rows: list[Entry], kind: Any, names: list[str]) -> Detections:
+    score = amounts(rows, "score")
+    if np.isnan(score).any():
+        score = np.array([1 if row.score is None else row.score for row in rows], float)
+    if rows and rows[0].poly:  # how Ultralytics and MMRotate save oriented boxes
+        return Detections.from_corners(column(rows, "poly"), score, kind, names)
+    if np.isnan(xyxy := boxes(rows)).any():
+        raise ValueError("each bbox must be x, y, width, height")
+    return Detections.from_xyxy(xyxy, score, kind, names)
+
+
+def _read_yolo(path: Path, names: list[str]) -> Results:
+    nested = sorted(path.glob(f"labels/**/{_TEXT_FILES}"))
+    texts = [path] if path.is_file() else nested or sorted(path.glob(_TEXT_FILES))
+    files = [f for f in texts if f.name.lower() not in _NAME_FILES and not f.name.startswith("._")]
+    if not path.exists() or not texts:
+        raise InputError(f"{path} holds no model, and no YOLO .txt predictions.")
+    for listing in (file for file in texts if file.name.lower() in _NAME_FILES):
+        names = class_list(listing)
+    tables = [_yolo_rows(file) for file in files]
+    rows = np.concatenate([np.zeros((0, 10)), *tables])
+    kind, corners, score = rows[:, 0].astype(int), rows[:, 1:9], rows[:, 9]
+    if names and len(kind) and kind.max() >= len(names):
+        raise InputError(f"{path} has the class number {kind.max()}, for the classes {names}.")
+    if not names:
+        seen, kind = np.unique(kind, return_inverse=True)
+        names = ["vehicle"] if set(seen) <= {0} else list(map(str, seen))
+    image = np.repeat(np.arange(len(files)), list(map(len, tables)))
+    found = Detections.from_corners(corners, score, kind, names)
+    return Results(found, [file.name for file in files], image, normalised=True)
+
+
+def _yolo_rows(file: Path) -> Any:
+    """Rows of class, eight corner values and score."""
+    lines = [words for _, words in label_lines(read_text(file))]
+    if not lines:
+        return np.zeros((0, 10))
+    widths = set(map(len, lines))
+    if len(widths) > 1 or not widths <= {5, 6, 9, 10}:
+        raise InputError(f"{file}: each line must be a class, 4 or 8 box values, then a score.")
+    rows = np.array(lines, float)
+    score = rows[:, -1] if rows.shape[1] % 2 == 0 else np.ones(len(rows))
+    values = rows[:, 1 : 5 if rows.shape[1] < 9 else 9]
+    if np.abs(values).max() > 2:
+        raise InputError(f"{file} has boxes in pixels. YOLO text divides them by the image's size.")
+    if values.shape[1] == 4:
+        centre, half = values[:, :2], values[:, 2:] / 2
+        values = Detections.from_xyxy(np.hstack([centre - half, centre + half])).corners
+    return np.column_stack([rows[:, 0], values.reshape(-1, 8), score])

@@ -1,0 +1,56 @@
+"""A dataset's images as scenes to run models on."""
+
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from skytally.datasets import Dataset, ImageInfo
+from skytally.datasets.names import spellings
+from skytally.errors import DataWarning, InputError
+from skytally.imagery.source import SceneSource
+
+
+def as_scene(image: ImageInfo, name: str) -> SceneSource:
+    return SceneSource(str(image.path), name, bands=image.bands, plain_gsd_m=image.gsd_m)
+
+
+def scenes_to_test(
+    found: list[SceneSource] | None, dataset: Dataset, split: str | None
+) -> list[SceneSource]:
+    """The images of `split`; by default of the test split, else of `val`, else all. If scenes
+    were `found`, just those of them, with the pixel size that the dataset states."""
+    images = list((dataset if split is None else dataset.asked_split(split)).images)
+    if found is None:
+        images = _held_out(images)
+        if absent := [image.name for image in images if image.path is None]:
+            raise InputError(f"{dataset.name} lacks the image {absent[0]}. Name the scenes.")
+        stems = [Path(image.name).stem for image in images]
+        names = stems if len(set(stems)) == len(stems) else [image.name for image in images]
+        return list(map(as_scene, images, names))
+    known = {spellings(image.name).stem: image for image in images}
+    pairs = [(known[key], each) for each in found if (key := spellings(each.name).stem) in known]
+    if not pairs:
+        return found  # scoring will say which scene the dataset does not list
+    tested = {image.name for image in _held_out([image for image, _ in pairs])}
+    kept = [replace(each, plain_gsd_m=i.gsd_m) for i, each in pairs if i.name in tested]
+    if len(kept) < len(found):
+        where = {image.split for image, _ in pairs if image.name in tested}.pop() or "labelled"
+        message = f"Of {len(found):,} scenes, the {len(kept):,} {where} images are scored."
+        warnings.warn(message, DataWarning, stacklevel=3)
+    return kept
+
+
+def is_same_place(scenes: Any, truth: Any) -> bool:
+    """Whether `scenes` just names the dataset again."""
+    given = scenes[0] if isinstance(scenes, list | tuple) and len(scenes) == 1 else scenes
+    both_paths = all(isinstance(each, str | os.PathLike) for each in (given, truth))
+    return given is truth or (both_paths and Path(given).resolve() == Path(truth).resolve())
+
+
+def _held_out(images: list[ImageInfo]) -> list[ImageInfo]:
+    for split in ("test", "val"):
+        if chosen := [image for image in images if image.split == split]:
+            return chosen
+    return images
