@@ -10,12 +10,12 @@ Advance = Callable[[float], None]
 
 
 @contextmanager
-def progress_bar(description: str, total: float) -> Iterator[Advance]:
+def progress_bar(description: str, total: float, quiet: bool = False) -> Iterator[Advance]:
     """Yield a function that moves the bar on by an amount. Any thread may call it."""
-    if "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+    if not quiet and "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
         yield from _in_notebook(description, total)
         return
-    if not sys.stderr.isatty():
+    if quiet or not sys.stderr.isatty():
         yield lambda amount: None
         return
     from rich import markup

@@ -6,7 +6,7 @@ import pytest
 from skytally.detectors.load import load_detector
 from skytally.errors import InputError, ModelError
 from skytally.imagery import open_scene
-from skytally.pipeline import detect_scene
+from skytally.pipeline import detect_scenes
 
 from .red_models import BLUE, GREEN, RED, crowd, picture, write_onnx, write_scene
 
@@ -16,7 +16,7 @@ SPOTS = [(100, 50, RED), (300, 202, RED), (200, 100, BLUE), (400, 100, GREEN)]
 
 def count(path, detector):
     with open_scene(path) as scene:
-        return len(detect_scene(scene, detector))
+        return len(detect_scenes([scene], detector)[0])
 
 
 @pytest.mark.parametrize(

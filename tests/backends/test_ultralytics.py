@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from skytally.detectors.load import load_detector
 from skytally.errors import ModelError
 from skytally.imagery import open_scene
-from skytally.pipeline import detect_scene
+from skytally.pipeline import detect_scenes
 
 from .offline import watched_environment
 from .red_models import (
@@ -163,7 +163,7 @@ def yolo(shared):
 
 def boxes_in(tmp_path, image, detector):
     with open_scene(write_scene(tmp_path / "scene.tif", image)) as scene:
-        return detect_scene(scene, detector).transformed(~scene.transform)
+        return detect_scenes([scene], detector)[0].transformed(~scene.transform)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,8 @@
 import pickle
+from contextlib import closing
 
 import cv2
+import drawn
 import numpy as np
 import pytest
 import rasterio
@@ -9,8 +11,9 @@ from rasterio.enums import Resampling
 from rasterio.warp import calculate_default_transform, reproject
 
 from skytally.errors import ImageryError, OutputError
+from skytally.imagery.cog import write_cog
 from skytally.imagery.pansharpen import Pansharpened
-from skytally.imagery.pixels import Rect
+from skytally.imagery.pixels import Block, Rect
 from skytally.imagery.raster import Raster
 from skytally.workflows import pansharpen as workflow
 
@@ -180,7 +183,25 @@ def test_rotterdam_beats_cubic_and_brovey_under_walds_protocol(rotterdam, tmp_pa
 
 def test_rotterdam_shows_no_window_seam(rotterdam, tmp_path, monkeypatch):
     whole = load(workflow.pansharpen(*rotterdam, tmp_path / "whole.tif"))
-    monkeypatch.setattr(workflow, "WINDOW_PX", 77)
+    monkeypatch.setattr("skytally.imagery.cog.WINDOW_PX", 78)
     pieces = load(workflow.pansharpen(*rotterdam, tmp_path / "pieces.tif"))
     assert ((whole == 0) == (pieces == 0)).all()
     assert np.abs(whole - pieces).max() < 0.5
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_overviews_are_those_that_gdal_would_make(tmp_path, dtype):
+    values = np.random.default_rng(0).integers(1, 2000, (1200, 2100, 2)).astype(dtype)
+    values[301:, :701] = 0
+    with closing(Raster(str(drawn.write(source := tmp_path / "a.tif", values)))) as raster:
+        raster.read = lambda r, own=raster.read: Block(own(r).values, own(r).values[..., 0] > 0)
+        write_cog(raster, tmp_path / "cog.tif", lambda _: None)
+    with rasterio.open(source, "r+") as theirs, rasterio.open(tmp_path / "cog.tif") as ours:
+        theirs.nodata = 0
+        theirs.build_overviews([2], rasterio.enums.Resampling.average)
+        assert ours.overviews(1) == [2, 4, 8]
+        assert np.array_equal(ours.read(), theirs.read())
+        first, second = (each.read(out_shape=(600, 1050)) for each in (ours, theirs))
+        np.testing.assert_allclose(first, second, atol=1)
+        assert ours.read(1, out_shape=(150, 263))[:30].min() > 500
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tif", "cog.tif"]

@@ -231,7 +231,7 @@ def test_a_stumbling_server_gives_the_right_count(served, how, after):
 
 @pytest.mark.parametrize("how", ["503", "drop", "cut"])
 def test_a_server_that_stays_down_gives_a_named_failure(served, how, monkeypatch):
-    monkeypatch.setattr("skytally.imagery.raster._REMOTE_TRIES", 2)
+    monkeypatch.setattr("skytally.imagery.access._REMOTE_TRIES", 2)
     with FileServer(served) as server:
         server.fail(how, after=6)
         with pytest.raises(ImageryError, match=r"a\.tif could not be fetched"):

@@ -16,8 +16,14 @@ def codes(values: NDArray[Any]) -> Indices:
     """Number a column's distinct values from 0, for use as groups."""
     if values.dtype != object:
         return np.unique(values, return_inverse=True)[1]
+    return distinct(values)[1]
+
+
+def distinct(values: NDArray[Any]) -> tuple[list[Any], Indices]:
+    """`numbered`, quicker for a column in which equal values stand together."""
     starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))[: len(values)]
-    return np.repeat(numbered(values[starts].tolist())[1], np.diff(starts, append=len(values)))
+    items, position = numbered(values[starts].tolist())
+    return items, np.repeat(position, np.diff(starts, append=len(values)))
 
 
 def numbered(items: Sequence[Any]) -> tuple[list[Any], Indices]:

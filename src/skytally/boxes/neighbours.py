@@ -129,10 +129,11 @@ def _strips(top: Floats, bottom: Floats, groups: Indices | None) -> Pairs:
     sample = (bottom - top)[:: len(top) // 1000 + 1]
     typical = np.sort(sample)[len(sample) // 2]
     height = max(2 * typical, (bottom.max() - origin) / (1 << 30), 1e-290)
-    base = 0 if groups is None else groups.astype(np.int64) << 31
     while True:
+        per_group = int((bottom.max() - origin) / height) + 1
+        base = 0 if groups is None else groups.astype(np.int64) * per_group
         low, high = (base + ((y - origin) / height).astype(np.int64) for y in (top, bottom))
-        if 0 <= low.min() <= high.max() < 4 * len(top):
+        if 0 <= low.min() <= high.max() < 8 * len(top):
             passed = np.cumsum(np.bincount(low, minlength=high.max() + 1) > 0)
             first, last = passed[low] - 1, passed[high]
         else:

@@ -18,7 +18,7 @@ from skytally.cli.dataset_flags import (
 )
 from skytally.cli.dataset_summary import show_written
 from skytally.cli.options import AsJson, OutputFolder, Overwrite, Report, Seed
-from skytally.cli.terminal import print_json, print_table, printable
+from skytally.cli.terminal import print_json, print_rows, print_table
 from skytally.errors import InputError
 
 app = Typer(help="Convert, tile, sample and examine labelled imagery.", no_args_is_help=True)
@@ -185,13 +185,12 @@ def stats(
 
     check_free([output / name for name in OUTPUT_FILES] if output else [], overwrite)
     result = dataset_stats(sources, by=by, seed=seed, **options)
-    tables = {"overview": result.overview, "classes": result.classes}
     if as_json:
-        print_json(tables)
+        print_json(result.rows)
     else:
-        print_table(result.overview)
+        print_rows(result.rows["overview"])
         print()
-        print_table(result.classes, most_rows=400)
+        print_rows(result.rows["classes"])
     if output:
         print(f"Wrote {result.save(output, overwrite=overwrite)}", file=sys.stderr)
 
@@ -237,13 +236,11 @@ def audit(
     result = audit_labels(source, reference, **options)
     print(result.rule, file=sys.stderr)
     if as_json:
-        overall, *groups = result.table.to_dict("records")
+        overall, *groups = result.rows
         del overall["group"]
         print_json({**overall, "groups": groups})
     else:
-        shares = dict.fromkeys(("precision", "recall", "f1"), "{:.3f}".format)
-        table = result.table.assign(group=result.table["group"].map(printable))
-        print(table.to_string(index=False, formatters=shares, na_rep=""))
+        print_rows(result.rows, dict.fromkeys(("precision", "recall", "f1"), 3))
 
 
 @app.command()

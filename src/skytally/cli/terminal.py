@@ -3,33 +3,46 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+from skytally.report.cells import cell
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def print_table(frame: pd.DataFrame, most_rows: int = 60) -> None:
-    """Print to stdout. No value is cut short, and none is read as markup or a control code."""
+    rows = frame.head(most_rows).itertuples(index=False)
+    _print(list(frame.columns), [dtype.kind in "iuf" for dtype in frame.dtypes], rows)
+    if len(frame) > most_rows:
+        print(f"... and {len(frame) - most_rows:,} more rows")
+
+
+def print_rows(
+    rows: Sequence[Mapping[str, Any]], decimals: Mapping[str, int] | None = None
+) -> None:
+    """As `print_table`, for a command that takes less time than loading pandas would."""
+    places = decimals or {}
+    is_number = [not isinstance(value, str) for value in rows[0].values()]
+    _print(
+        list(rows[0]), is_number, ([cell(v, places.get(k)) for k, v in row.items()] for row in rows)
+    )
+
+
+def _print(names: list[Any], is_number: list[bool], rows: Iterable[Iterable[object]]) -> None:
+    """To stdout. No value is cut short, and none is read as markup or a control code."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    from skytally.report.page import cell
-
-    def plain(value: object) -> Text:
-        return Text(printable(cell(value)))
-
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for name, dtype in frame.dtypes.items():
-        table.add_column(plain(name), justify="right" if dtype.kind in "iuf" else "left")
-    for row in frame.head(most_rows).itertuples(index=False):
-        table.add_row(*map(plain, row))
+    for name, right in zip(names, is_number, strict=True):
+        table.add_column(Text(printable(cell(name))), justify="right" if right else "left")
+    for row in rows:
+        table.add_row(*(Text(printable(cell(value))) for value in row))
     Console(width=10_000).print(table)
-    if len(frame) > most_rows:
-        print(f"... and {len(frame) - most_rows:,} more rows")
 
 
 def printable(text: str) -> str:

@@ -20,6 +20,7 @@ from skytally.datasets.splits import split_dataset
 from skytally.datasets.text import read_text
 from skytally.errors import InputError
 from skytally.files.output import PathLike
+from skytally.machine import collector_paused
 
 SMALL_PX2 = 400
 RATIOS = (5, 1, 2)
@@ -61,6 +62,7 @@ _PUBLISHED_VEDAI_NAMES = {
 _ABSENT = "in the published lists, but absent"
 
 
+@collector_paused()
 def consolidate(
     sources: Sources,
     setup: str = "car-other",

@@ -64,6 +64,14 @@ class Collector:
         self._scores.append(np.nan if score is None else score)
         self._tags.extend((len(self._images) - 1, class_id, oriented, difficult))
 
+    def add_outlines(self, corners: list[float], class_ids: list[int]) -> None:
+        """`add_label` for many at once, by positions in the classes that it was made with."""
+        tags = [len(self._images) - 1, 0, True, False] * len(class_ids)
+        tags[1::4] = class_ids
+        self._corners.fromlist(corners)
+        self._scores.fromlist([np.nan] * len(class_ids))
+        self._tags.fromlist(tags)
+
     def drop(self, what: Kind, cause: str, file: Path, line: int | None = None) -> None:
         self._drops[what, cause] += 1
         if (what, cause) not in self._examples:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes.affine import applied
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.groups import rows_of_groups
+from skytally.boxes.groups import distinct, rows_of_groups
 from skytally.datasets.labels import as_horizontal, completed
 from skytally.errors import DataWarning, InputError
 
@@ -169,9 +169,9 @@ class Dataset:
     @cached_property
     def image_index(self) -> NDArray[np.intp]:
         """For each label, the position of its image in `images`."""
-        names = self.labels.columns["image"]
+        names, which = distinct(self.labels.columns["image"])
         try:
-            return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))
+            return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))[which]
         except KeyError as error:
             raise InputError(f"A label names the image {error}, which is not listed.") from error
 
@@ -263,6 +263,8 @@ class Dataset:
 
     def renamed(self, names: Sequence[str]) -> Dataset:
         """With a new name for each image."""
+        if list(names) == list(self._positions):
+            return self
         images = [replace(i, name=name) for i, name in zip(self.images, names, strict=True)]
         labels = self.labels.with_columns(image=np.array(names, object)[self.image_index])
         return replace(self, images=tuple(images), labels=labels)

@@ -41,10 +41,10 @@ class Encoder:
 
         size = self.side_px, self.side_px
         batch = np.stack([cv2.resize(rgb, size, interpolation=cv2.INTER_AREA) for rgb in images])
-        values = ((batch / 255 - self.mean) / self.std).astype(np.float32).transpose(0, 3, 1, 2)
-        network = self.network.eval().float().to(device)
+        mean, std = (torch.tensor(terms, device=device) for terms in (self.mean, self.std))
+        values = (torch.from_numpy(batch).to(device) / 255).sub_(mean).div_(std)
         with torch.inference_mode():
-            pooled = self.pool(network(torch.from_numpy(values).to(device)))
+            pooled = self.pool(self.network.eval().float().to(device)(values.permute(0, 3, 1, 2)))
         return np.asarray(pooled.flatten(1).cpu().numpy())
 
 

@@ -1,9 +1,10 @@
 """The ways in which different files name one image."""
 
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from skytally.files.suffixes import IMAGE_SUFFIXES
+
+_ENDINGS = (*IMAGE_SUFFIXES, ".txt")
 
 
 class Spellings(NamedTuple):
@@ -15,6 +16,6 @@ class Spellings(NamedTuple):
 
 
 def spellings(name: object) -> Spellings:
-    path = PurePosixPath(str(name).lower().replace("\\", "/"))
-    stem = path.stem if path.suffix in (*IMAGE_SUFFIXES, ".txt") else path.name
-    return Spellings(str(path), path.name, stem)
+    path = str(name).lower().replace("\\", "/").removeprefix("./")
+    last = path.rpartition("/")[2]
+    return Spellings(path, last, last.rpartition(".")[0] if last.endswith(_ENDINGS) else last)

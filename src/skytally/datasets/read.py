@@ -15,10 +15,12 @@ from skytally.datasets.recognise import FORMATS, recognise
 from skytally.datasets.source import Source
 from skytally.errors import InputError
 from skytally.files.output import PathLike
+from skytally.machine import collector_paused
 
 _FARTHEST_PX = 1e8
 
 
+@collector_paused()
 def read_dataset(
     source: PathLike | Dataset,
     format: str | None = None,

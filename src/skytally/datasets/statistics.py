@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from skytally.boxes.detections import Floats
 from skytally.datasets.dataset import Dataset
 from skytally.datasets.labels import MODEL, horizontal_boxes
 from skytally.datasets.sampling import strata
+
+Row = dict[str, object]
 
 
 def compared(datasets: Sequence[Dataset], by: str | None = None) -> list[Dataset]:
@@ -51,13 +52,13 @@ def lengths_m(dataset: Dataset) -> Floats:
     return lengths[np.isfinite(lengths)]
 
 
-def overview(datasets: Sequence[Dataset]) -> pd.DataFrame:
+def overview(datasets: Sequence[Dataset]) -> list[Row]:
     """A row per dataset."""
 
     def median(values: Floats) -> float:
         return float(np.median(values)) if len(values) else np.nan
 
-    rows = []
+    rows: list[Row] = []
     for dataset in datasets:
         counts, areas = dataset.label_counts, box_sides_px(dataset).prod(axis=1)
         rows.append(
@@ -74,10 +75,10 @@ def overview(datasets: Sequence[Dataset]) -> pd.DataFrame:
                 "median_gsd_m": median(np.array([i.gsd_m for i in dataset.images if i.gsd_m])),
             }
         )
-    return pd.DataFrame(rows)
+    return rows
 
 
-def class_counts(datasets: Sequence[Dataset]) -> pd.DataFrame:
+def class_counts(datasets: Sequence[Dataset]) -> list[Row]:
     """Images and objects per dataset, split and class; the class `all` totals a split."""
     rows = []
     for dataset in datasets:
@@ -85,14 +86,16 @@ def class_counts(datasets: Sequence[Dataset]) -> pd.DataFrame:
             part, start = dataset.split(split), (dataset.name, split or "unsplit")
             kinds = max(len(part.classes), 1)
             objects = np.bincount(part.labels.class_id, minlength=kinds)
-            pairs = np.unique(part.image_index * kinds + part.labels.class_id)
-            images = np.bincount(pairs % kinds, minlength=kinds)
+            held = np.zeros((len(part.images), kinds), bool)
+            held[part.image_index, part.labels.class_id] = True
+            images = held.sum(0)
             rows.append((*start, "all", len(part.images), len(part.labels)))
             rows += [
                 (*start, part.classes[k], int(images[k]), int(objects[k]))
                 for k in np.flatnonzero(objects)
             ]
-    return pd.DataFrame(rows, columns=["dataset", "split", "class", "images", "objects"])
+    keys = "dataset", "split", "class", "images", "objects"
+    return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
 def places(dataset: Dataset) -> Floats:

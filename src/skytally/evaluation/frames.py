@@ -130,7 +130,6 @@ def _pictures(truth: Detections, found: Detections) -> Indices:
 def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indices]:
     """All corners in metres, and each box's region. Each region has a frame of its own."""
     from pyproj import CRS
-    from scipy.ndimage import label
 
     from skytally.boxes.ground import WGS84, ground_steps, reproject
 
@@ -144,10 +143,7 @@ def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indice
     if not (np.isfinite(corners).all() and (np.abs(degrees) <= (360, 90)).all()):
         raise InputError("Some boxes lie off the Earth. Check the CRS that their files declare.")
 
-    cells = tuple(((degrees - degrees.min(0)) // _REGION_DEG).astype(int).T)
-    occupied = np.zeros([axis.max() + 1 for axis in cells], bool)
-    occupied[cells] = True
-    regions = label(occupied, np.ones((3, 3)))[0][cells]
+    regions = _regions(degrees)
     for rows in rows_by_value(regions).values():
         middle = rows[len(rows) // 2]
         if planar:
@@ -158,3 +154,15 @@ def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indice
             utm = f"EPSG:{32601 + int((degrees[middle, 0] + 180) % 360 // 6)}"
             corners[rows] = reproject(corners[rows], crs, utm)
     return corners, regions
+
+
+def _regions(degrees: Floats) -> Indices:
+    """A number for each point, equal for those in cells that touch."""
+    cells = tuple(((degrees - degrees.min(0)) // _REGION_DEG).astype(int).T)
+    occupied = np.zeros([axis.max() + 1 for axis in cells], bool)
+    if max(occupied.shape) <= 2:
+        return np.zeros(len(degrees), np.intp)
+    from scipy.ndimage import label
+
+    occupied[cells] = True
+    return label(occupied, np.ones((3, 3)))[0][cells]

@@ -14,8 +14,9 @@ from affine import Affine
 
 from skytally.errors import InputError
 from skytally.files.suffixes import VECTOR_SUFFIXES
+from skytally.imagery.access import off_the_map_is_fine
 from skytally.imagery.pixels import Grid, Mask, Rect
-from skytally.imagery.raster import Raster, off_the_map_is_fine
+from skytally.imagery.raster import Raster
 from skytally.imagery.regrid import Regridded, between
 
 if TYPE_CHECKING:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import threading
-import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,54 +14,18 @@ import rasterio
 import rasterio.shutil
 from affine import Affine
 from numpy.typing import NDArray
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReaderBase
 from rasterio.windows import Window
 
 from skytally.errors import ImageryError
+from skytally.imagery.access import RasterFile
 from skytally.imagery.pixels import Block, Grid, Mask, Rect, both_valid, sample_rects
-from skytally.machine import cores
 
-T = TypeVar("T")
-
-_STRICT_JPEG = "GDAL_ERROR_ON_LIBJPEG_WARNING"
-_GDAL = {_STRICT_JPEG: "TRUE", "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO"}
-_GDAL_LOCAL = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "FALSE",
-    "GDAL_NUM_THREADS": str(max(cores() // 2, 1)),
-}
-_GDAL_REMOTE = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
-    "GDAL_HTTP_MAX_RETRY": "2",
-    "GDAL_HTTP_RETRY_DELAY": "0.1",
-    "GDAL_HTTP_CONNECTTIMEOUT": "20",
-    "GDAL_HTTP_LOW_SPEED_TIME": "60",
-    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
-    "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
-}
-_REMOTE_TRIES = 5
-_FILTERS = threading.RLock()
 _MOST_CACHE_BYTES = 2 << 30
 _ALPHA_SHARE = 0.95
 _GCP_TOLERANCE_PX = 3.0
-
-
-def is_remote(href: str) -> bool:
-    network_systems = ("/vsicurl", "/vsis3", "/vsigs", "/vsiaz")
-    return href.startswith(network_systems) or (
-        "://" in href and not href.startswith(("file", "zip:"))
-    )
-
-
-@contextmanager
-def off_the_map_is_fine() -> Iterator[None]:
-    """Hush rasterio's warning. Threads take turns, as Python's warning filters are shared."""
-    with _FILTERS, warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        yield
 
 
 class Raster:
@@ -77,32 +37,14 @@ class Raster:
 
     def __init__(self, source: str | DatasetReaderBase) -> None:
         self._lock = threading.Lock()
-        self._failure: str | None = None
-        self._owned = isinstance(source, str)
-        self.href: str = source if isinstance(source, str) else source.name
-        self._remote = is_remote(self.href)
-        self._settings = {**_GDAL, **(_GDAL_REMOTE if self._remote else _GDAL_LOCAL)}
-        opened: Any = self._attempt(self._open) if self._owned else source
-        self.dataset = opened
-        if self._owned and self._remote and self._attempt(self._needs_sidecars):
-            self._settings["GDAL_DISABLE_READDIR_ON_OPEN"] = "TRUE"  # ask for them by name
-            self.dataset.close()
-            self.dataset = self._attempt(self._open)
-        if self.dataset.closed:
-            raise ImageryError(f"{self.href} is closed. Pass it while it is open, or its path.")
+        self._file = RasterFile(source)
+        self.href, self.files = self._file.href, self._file.files
         if not self.dataset.count or self.dataset.dtypes[0].startswith("complex"):
             parts = ", ".join(self.dataset.subdatasets[:3])
             remedy = f"Name one of its parts: {parts}" if parts else "Give optical imagery."
             raise ImageryError(f"{self.href} has no bands of brightness. {remedy}")
-        if self._owned and self.dataset.driver == "JPEG" and self._has_sloppy_header():
-            del self._settings[_STRICT_JPEG]
-            self._attempt(self._reopen)
         self.grid = self._placement()
-        with rasterio.Env(**self._settings):
-            self.files: Sequence[str] = self.dataset.files or [self.href]
-            flags = self.dataset.mask_flag_enums[0]
-        if not self._remote and any(map(is_remote, self.files)):  # a VRT of files on a server
-            self._remote, self._settings = True, {**_GDAL_REMOTE, **self._settings}
+        flags = self._file.attempt(lambda: self.dataset.mask_flag_enums[0])
         tags = self.dataset.colorinterp
         self.palette = self._colours() if tags[0] == ColorInterp.palette else None
         self._alpha = next((b for b in self.dataset.indexes if self._is_mask(b, tags)), None)
@@ -122,17 +64,20 @@ class Raster:
             raise ImageryError(f"{self.href} opens with other pixels. Save that view as a file.")
 
     @property
+    def dataset(self) -> Any:
+        return self._file.dataset
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype("uint8" if self.palette is not None else self.dataset.dtypes[0])
 
     def close(self) -> None:
         with self._lock:
-            if self._owned:
-                self.dataset.close()
+            self._file.close()
 
     def read(self, rect: Rect) -> Block:
         with self._lock:
-            planes, valid = self._attempt(lambda: self._read(rect))
+            planes, valid = self._file.attempt(lambda: self._read(rect))
         values = _interleaved(planes)
         nodata = self._nodata
         if values.dtype.kind == "f":
@@ -177,72 +122,6 @@ class Raster:
             if get_gdal_config("GDAL_CACHEMAX") < needed:
                 set_gdal_config("GDAL_CACHEMAX", needed)
 
-    def _open(self) -> Any:
-        with nullcontext() if is_remote(self.href) else off_the_map_is_fine():
-            return rasterio.open(self.href)
-
-    def _needs_sidecars(self) -> bool:
-        """Looking for every file that could lie beside it takes a server some twenty requests."""
-        if "?" in self.href:  # a signature is for one file
-            return False
-        if self.dataset.crs is None and not self.dataset.gcps[0]:
-            return True
-        with suppress(RasterioError, CPLE_BaseError):
-            return bool(rasterio.shutil.exists(f"{self.href}.msk"))
-        return False
-
-    def _has_sloppy_header(self) -> bool:
-        """Phones and drones leave faults there that change no pixel. libjpeg reports only its first
-        complaint, so whether the file is whole has to be seen from its last marker."""
-        with suppress(RasterioError), rasterio.Env(**self._settings):
-            self.dataset.read(1, window=Window(0, 0, 1, 1))
-            return False
-        content = Path(self.href).read_bytes() if Path(self.href).is_file() else b""
-        return content.rfind(b"\xff\xda") < content.rfind(b"\xff\xd9")
-
-    def _attempt(self, action: Callable[[], T]) -> T:
-        """Do something with the file. A server gets several tries; then the file has failed."""
-        if self._failure is not None:
-            raise ImageryError(self._failure)
-        tries = _REMOTE_TRIES if self._remote else 1
-        for attempt in range(tries):
-            try:
-                with rasterio.Env(**self._settings):
-                    if attempt:
-                        self._reconnect(0.2 * 2**attempt)
-                    return action()
-            except RasterioError as error:
-                failure: BaseException = error
-                if re.search(r"code: 40[134]|not recognized as", str(error)) and attempt:
-                    break
-        while failure.__cause__ is not None:
-            failure = failure.__cause__
-        self._failure = self._explain(str(failure).strip().rstrip("."))
-        raise ImageryError(self._failure) from None  # GDAL's errors do not survive a cluster
-
-    def _reconnect(self, wait_s: float) -> None:
-        time.sleep(wait_s)
-        # GDAL remembers a URL's failure; opening and closing it uncached makes it forget.
-        with rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi"):
-            self._open().close()
-        self._reopen()
-
-    def _reopen(self) -> None:
-        if self._owned and hasattr(self, "dataset"):
-            self.dataset.close()
-            self.dataset = self._open()
-
-    def _explain(self, cause: str) -> str:
-        if self._remote:
-            address, _, query = self.href.partition("?")  # a query may hold a secret
-            cause = cause.replace(f"?{query}", "") if query else cause
-            return f"{address} could not be fetched ({cause}). Check it, or try again."
-        if hasattr(self, "dataset"):
-            return f"{self.href} is damaged or truncated ({cause}). Copy or download it again."
-        if not Path(self.href).exists():
-            return f"{self.href} does not exist."
-        return f"{self.href} is damaged, or is not a raster ({cause})."
-
     def _placement(self) -> Grid:
         dataset = self.dataset
         transform, crs = dataset.transform, dataset.crs
@@ -277,7 +156,9 @@ class Raster:
         if tags[band - 1] != ColorInterp.alpha:
             return False
         windows = [Window(*r[:2], r.width, r.height) for r in sample_rects(self.grid, 3)]
-        parts = self._attempt(lambda: [self.dataset.read(band, window=w).ravel() for w in windows])
+        parts = self._file.attempt(
+            lambda: [self.dataset.read(band, window=w).ravel() for w in windows]
+        )
         sample = np.concatenate(parts)
         shown = sample[sample != 0]
         return not len(shown) or bool(np.mean(shown == shown.max()) >= _ALPHA_SHARE)

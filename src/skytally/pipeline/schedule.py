@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import rasterio
@@ -50,7 +51,12 @@ class _Task(NamedTuple):
 
 
 def scan_scenes(
-    inputs: Sequence[Input], plan: Plan, *, scheduler: Any = None, journal: Journal | None = None
+    inputs: Sequence[Input],
+    plan: Plan,
+    *,
+    scheduler: Any = None,
+    journal: Journal | None = None,
+    quiet: bool = False,
 ) -> Iterator[Scan | Failure]:
     """Yield each scene's result in order. A scene that cannot be read does not stop the rest."""
     with ExitStack() as stack:
@@ -59,7 +65,7 @@ def scan_scenes(
         stack.callback(_close_all, queue)
         pool = stack.enter_context(workers(scheduler))
         label = inputs[0].name if len(inputs) == 1 else f"{len(inputs)} scenes"
-        advance = stack.enter_context(progress_bar(label, len(inputs)))
+        advance = stack.enter_context(progress_bar(label, len(inputs), quiet))
         for step in _steps(inputs, plan, pool, journal, advance):
             queue.append(step)
             if len(queue) > pool.in_flight:
@@ -125,9 +131,14 @@ def _close_all(queue: deque[_Task | _Run]) -> None:
         _close(step if isinstance(step, _Run) else step.run)
 
 
-def detect_scene(scene: Scene, detector: Detector, *, merge: str = "core") -> Detections:
-    """One detector's boxes on an open scene, in its CRS; in its pixels if it has none."""
-    [result] = scan_scenes([Input(scene.name, lambda: scene, owned=False)], Plan([detector], merge))
-    if isinstance(result, Failure):
-        raise result.error
-    return result.found[0]
+def detect_scenes(
+    scenes: Sequence[Scene], detector: Detector, *, merge: str = "core"
+) -> list[Detections]:
+    """One detector's boxes on open scenes, each in its CRS; in its pixels if it has none."""
+    inputs = [Input(each.name, partial(replace, each), owned=False) for each in scenes]
+    found = []
+    for result in scan_scenes(inputs, Plan([detector], merge), quiet=True):
+        if isinstance(result, Failure):
+            raise result.error
+        found.append(result.found[0])
+    return found

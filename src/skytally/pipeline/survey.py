@@ -9,8 +9,8 @@ from affine import Affine
 from numpy.typing import NDArray
 from rasterio import features
 
+from skytally.imagery.access import off_the_map_is_fine
 from skytally.imagery.pixels import Grid, Mask, Rect, both_valid
-from skytally.imagery.raster import off_the_map_is_fine
 from skytally.imagery.regions import whiteout
 from skytally.imagery.resample import resized, resized_mask
 from skytally.imagery.scene import Chip, Scene

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from skytally.report.cells import cell
 from skytally.report.headings import DECIMALS, HEADINGS
-from skytally.report.page import cell
 
 FILE = "tables.tex"
 _SPELLED = {
@@ -35,8 +35,7 @@ def write_latex(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
 def _shown(value: object, key: str) -> str:
     if isinstance(value, str):
         return _text(value)
-    is_rounded = isinstance(value, float) and key in DECIMALS and value == value
-    return re.sub("^-", "$-$", f"{value:.{DECIMALS[key]}f}" if is_rounded else cell(value))
+    return re.sub("^-", "$-$", cell(value, DECIMALS.get(key)))
 
 
 def _text(text: str) -> str:

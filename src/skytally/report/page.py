@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import base64
 import io
-import math
 from functools import cache
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+
+from skytally.report.cells import cell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,17 +28,6 @@ def figure_uri(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
     return data_uri(buffer.getvalue(), "image/png")
-
-
-def cell(value: object) -> str:
-    """A value as a table shows it: empty if missing, and with the digits that matter."""
-    if isinstance(value, Real) and not isinstance(value, Integral):
-        number = float(value)
-        if math.isnan(number):
-            return ""
-        whole = abs(number) >= 1000 or number.is_integer()
-        return f"{number:.0f}" if whole else f"{number:.3g}" if abs(number) < 1 else f"{number:.4g}"
-    return "" if value is None or str(value) in {"<NA>", "NaT"} else str(value)
 
 
 @cache

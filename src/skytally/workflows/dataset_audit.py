@@ -61,13 +61,17 @@ class Audit:
     rule: str
 
     @property
+    def rows(self) -> list[dict[str, object]]:
+        return [
+            {**vars(row), "precision": row.precision, "recall": row.recall, "f1": row.f1}
+            for row in (self.overall, *self.groups)
+        ]
+
+    @property
     def table(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(
-            {**vars(row), "precision": row.precision, "recall": row.recall, "f1": row.f1}
-            for row in (self.overall, *self.groups)
-        )
+        return pd.DataFrame(self.rows)
 
     def _repr_html_(self) -> str:
         return f"<p>{self.rule}</p>{self.table.round(3).to_html(index=False)}"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -19,6 +21,7 @@ from skytally.errors import InputError, require
 from skytally.files.output import PathLike, staged_folder
 from skytally.files.tables import write_csv
 from skytally.progress import progress_bar
+from skytally.threads import ahead
 from skytally.workflows.dataset_files import ReadOptions
 from skytally.workflows.dataset_stats import Datasets, read_compared
 
@@ -103,11 +106,11 @@ def embed_datasets(
         )
     network = load_encoder(str(encoder), None if weights is None else Path(weights))
     parts = []
-    with progress_bar("Encoding", len(chosen)) as advance:
-        for start in range(0, len(chosen), _BATCH):
-            batch = chosen[start : start + _BATCH]
-            chips = [example_chip(dataset, index, CHIP_PX, rng)[0] for dataset, index in batch]
-            parts.append(network.features(chips, device))
+    # One reader, so that the chips are drawn in order.
+    with progress_bar("Encoding", len(chosen)) as advance, ThreadPoolExecutor(1) as reader:
+        chips = ahead(reader, lambda pair: example_chip(*pair, CHIP_PX, rng)[0], chosen, 2 * _BATCH)
+        while batch := list(islice(chips, _BATCH)):
+            parts.append(network.features(batch, device))
             advance(len(batch))
     features = np.concatenate(parts)
     perplexity = min(30, (len(features) - 1) / 3)

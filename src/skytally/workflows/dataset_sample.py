@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 import warnings
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from html import escape
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import rasterio
 from affine import Affine
@@ -26,18 +30,20 @@ from skytally.detectors.load import Model, load_detector
 from skytally.errors import DataWarning, ImageryError, InputError
 from skytally.files.output import PathLike
 from skytally.files.vehicles import write_detections
-from skytally.imagery import Grid, Rect, Scene, open_scene
+from skytally.imagery import Chip, Grid, Rect, Scene, open_scene
 from skytally.imagery.chips import SceneFilter, whole_chips
 from skytally.imagery.clouds import read_mask
 from skytally.imagery.metadata import Metadata, read_metadata
 from skytally.imagery.pixels import Block
 from skytally.imagery.source import SceneSource
 from skytally.imagery.sources import find_scenes
-from skytally.pipeline import detect_scene
+from skytally.machine import cores
+from skytally.pipeline import detect_scenes
 from skytally.progress import progress_bar
 
 LABELS_FILE = "labels.gpkg"
 MAX_CHIP_PX = 8192
+_BATCH = 8
 
 
 def sample_chips(
@@ -82,16 +88,26 @@ def sample_chips(
     cutter = _Cutter(size_px, seed, detector, keep_empty)
     images: list[ImageInfo] = []
     labels = [Detections.empty(detector.spec.classes if detector else ("vehicle",))]
-    with staged_dataset(output, overwrite) as folder, progress_bar("Cutting", count) as advance:
+    writing: deque[Future[None]] = deque()
+    with (
+        staged_dataset(output, overwrite) as folder,
+        progress_bar("Cutting", count) as advance,
+        ThreadPoolExecutor(cores()) as threads,
+    ):
         # The smallest scenes go first, so that larger ones can make up for what they lack.
         for done, (source, facts, _) in enumerate(sorted(fit, key=lambda entry: entry[2])):
             quota = -(-(count - len(images)) // (len(fit) - done))
             with open_scene(source, **settings) as scene:  # type: ignore[arg-type]
-                for image, rgb, found in islice(cutter.chips(scene, facts), quota):
-                    _write_chip(image, rgb, folder / WRITERS[to].image_place(image))
+                for image, rgb, found in cutter.chips(scene, facts, quota):
+                    place = folder / WRITERS[to].image_place(image)
+                    writing.append(threads.submit(_write_chip, image, rgb, place))
+                    if len(writing) > _BATCH:
+                        writing.popleft().result()
                     images.append(image)
                     labels.append(found)
                     advance(1)
+        for write in writing:
+            write.result()
         if not images:
             held = " and holds a vehicle" if cutter.empty else ""
             raise InputError(f"No chip of {size_px} px lacks no pixel{held}. Try a smaller --size.")
@@ -152,7 +168,9 @@ class _Cutter:
     keep_empty: bool
     empty: int = 0
 
-    def chips(self, scene: Scene, facts: Metadata) -> Iterator[tuple[ImageInfo, Image, Detections]]:
+    def chips(
+        self, scene: Scene, facts: Metadata, most: int
+    ) -> Iterator[tuple[ImageInfo, Image, Detections]]:
         """A scene's chips come in the same order whatever other scenes are sampled with it."""
         rng = np.random.default_rng([self.seed, zlib.crc32(scene.name.encode())])
         known = {"date": scene.date, "cloud_percent": facts.cloud_percent}
@@ -160,15 +178,8 @@ class _Cutter:
         fields: dict[str, FieldValue] = {k: v for k, v in known.items() if v is not None}
         crs = scene.crs and rasterio.CRS.from_user_input(scene.crs).to_string()
         stem = re.sub(r"[^\w.-]+", "-", scene.name).lstrip(".")
-        for rect, chip in whole_chips(scene, self.size_px, rng):
+        for rect, rgb, found in self._labelled(scene, whole_chips(scene, self.size_px, rng), most):
             name = "{}_{}_{}_{}_{}.png".format(stem, *rect)
-            found = Detections.empty(())
-            if self.detector is not None:
-                alone = Scene(name, _InMemory(chip.rgb), scene.pixel_m, blanks=())
-                found = replace(detect_scene(alone, self.detector), columns={})
-                if not len(found) and not self.keep_empty:
-                    self.empty += 1
-                    continue
             transform = tuple(scene.transform @ Affine.translation(rect.x0, rect.y0))[:6]
             image = ImageInfo(
                 *(name, self.size_px, self.size_px, Path(name), round(scene.gsd_m, 4)),
@@ -176,7 +187,26 @@ class _Cutter:
                 transform=transform if crs else None,
                 fields=fields,
             )
-            yield image, chip.rgb, found.with_columns(image=name, labelled_by=MODEL)
+            yield image, rgb, found.with_columns(image=name, labelled_by=MODEL)
+
+    def _labelled(
+        self, scene: Scene, chips: Iterator[tuple[Rect, Chip]], wanted: int
+    ) -> Iterator[tuple[Rect, Image, Detections]]:
+        """The model takes a few chips at a time, and never more than could still be wanted."""
+        most = max(_BATCH * 1024**2 // self.size_px**2, 1)
+        while batch := list(islice(chips, min(wanted, most))):
+            results = [Detections.empty(())] * len(batch)
+            if self.detector is not None:
+                alone = [
+                    Scene(scene.name, _InMemory(c.rgb), scene.pixel_m, blanks=()) for _, c in batch
+                ]
+                results = detect_scenes(alone, self.detector)
+            for (rect, chip), found in zip(batch, results, strict=True):
+                if self.detector is None or len(found) or self.keep_empty:
+                    wanted -= 1
+                    yield rect, chip.rgb, found
+                else:
+                    self.empty += 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,13 +231,11 @@ class _InMemory:
 def _write_chip(image: ImageInfo, rgb: Image, path: Path) -> None:
     """The place on the map goes into GDAL's `.aux.xml` beside the PNG."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    transform = image.transform and Affine(*image.transform)
-    profile = {"dtype": "uint8", "crs": image.crs, "transform": transform, "zlevel": 1}
-    with (
-        warnings.catch_warnings(action="ignore"),
-        rasterio.open(path, "w", "PNG", image.width, image.height, 3, **profile) as png,
-    ):
-        png.write(rgb.transpose(2, 0, 1))
+    path.write_bytes(cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].data)
+    if image.crs and image.transform:
+        terms = ", ".join(map(repr, Affine(*image.transform).to_gdal()))
+        place = f"<SRS>{escape(image.crs)}</SRS><GeoTransform>{terms}</GeoTransform>"
+        Path(f"{path}.aux.xml").write_text(f"<PAMDataset>{place}</PAMDataset>\n", "utf-8")
 
 
 def _on_map(images: list[ImageInfo], labels: list[Detections]) -> Detections:

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Unpack
-
-import pandas as pd
+from typing import TYPE_CHECKING, Unpack
 
 from skytally.datasets import Dataset
-from skytally.datasets.statistics import class_counts, compared, overview
+from skytally.datasets.statistics import Row, class_counts, compared, overview
 from skytally.files.output import PathLike, staged_folder
-from skytally.files.tables import write_csv
 from skytally.workflows.dataset_files import ReadOptions, read_source
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Datasets = PathLike | Dataset | Sequence[PathLike | Dataset]
 OUTPUT_FILES = ("report.html", "overview.csv", "classes.csv")
@@ -29,15 +29,25 @@ class DatasetStats:
     seed: int = 0
 
     @cached_property
+    def rows(self) -> dict[str, list[Row]]:
+        """Both tables, as plain rows."""
+        return {"overview": overview(self.datasets), "classes": class_counts(self.datasets)}
+
+    @cached_property
     def overview(self) -> pd.DataFrame:
-        return overview(self.datasets)
+        import pandas as pd
+
+        return pd.DataFrame(self.rows["overview"])
 
     @cached_property
     def classes(self) -> pd.DataFrame:
-        return class_counts(self.datasets)
+        import pandas as pd
+
+        return pd.DataFrame(self.rows["classes"])
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write `report.html`, its figures as PDF and PNG, and both tables as CSV and LaTeX."""
+        from skytally.files.tables import write_csv
         from skytally.report.dataset_pages import write_stats_page
         from skytally.report.latex import write_latex
 

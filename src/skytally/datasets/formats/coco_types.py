@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Floats
-from skytally.boxes.groups import Indices, numbered
+from skytally.boxes.groups import Indices, distinct
 
 _NO_BOX = (np.nan,) * 4
 
@@ -63,8 +63,8 @@ def flags(entries: Sequence[Entry], name: str) -> NDArray[np.bool_]:
 
 def ids(entries: Sequence[Entry], name: str) -> tuple[list[str], Indices]:
     """The distinct ids as `id_key` spells them, and each entry's position among those."""
-    distinct, position = numbered(column(entries, name))
-    return list(map(id_key, distinct)), position
+    values, position = distinct(np.fromiter(map(attrgetter(name), entries), object, len(entries)))
+    return list(map(id_key, values)), position
 
 
 def id_key(number: object) -> str:

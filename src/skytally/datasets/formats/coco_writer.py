@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,29 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, ImageInfo
-from skytally.datasets.formats.coco import MODEL_LABELLED, Record
+from skytally.datasets.formats.coco import MODEL_LABELLED
 from skytally.datasets.formats.records import FORMAT_VERSION, to_record
 from skytally.datasets.labels import MODEL, horizontal_boxes, is_turned
 from skytally.datasets.source import VERSION_KEY
+from skytally.machine import collector_paused
 
 _CHUNK = 50_000
+
+
+class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
+    id: int
+    image_id: int | str
+    category_id: int
+    bbox: tuple[float, ...]
+    area: float
+    iscrowd: int
+    segmentation: Any
+    oriented: bool = False
+    point_only: bool = False
+    difficult: int = 0
+    outline: str = ""
+    labelled_by: str = ""
+    score: float | None = None
 
 
 def image_place(image: ImageInfo) -> str:
@@ -29,6 +47,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         write_file(dataset.split(split), folder / f"{name}.json")
 
 
+@collector_paused()
 def write_file(dataset: Dataset, path: Path) -> None:
     image_ids = _own_or_new([image.id for image in dataset.images])
     class_ids = _own_or_new([dataset.category_ids.get(name) for name in dataset.classes])
@@ -62,29 +81,22 @@ def _own_or_new(own: Sequence[Any]) -> list[Any]:
 
 def _annotations(
     labels: Detections, image_id: np.ndarray, category_id: np.ndarray, start: int
-) -> list[Record]:
+) -> list[_Annotation]:
     xywh = horizontal_boxes(labels)
     xywh[:, 2:] -= xywh[:, :2]
-    columns = labels.columns
-    entries = [
-        {
-            "id": number,
-            "image_id": image,
-            "category_id": category,
-            "bbox": box,
-            "area": round(box[2] * box[3], 4),
-            "iscrowd": crowd,
-            "segmentation": (),
-        }
-        for number, image, category, box, crowd in zip(
+    xywh, columns = xywh.round(4), labels.columns
+    entries = list(
+        map(
+            _Annotation,
             range(start + 1, start + 1 + len(labels)),
-            image_id,
-            category_id,
-            xywh.round(4).tolist(),
+            image_id.tolist(),
+            category_id.tolist(),
+            zip(*xywh.T.tolist(), strict=True),
+            (xywh[:, 2] * xywh[:, 3]).round(4).tolist(),
             columns["ignore"].astype(int).tolist(),
-            strict=True,
+            repeat(()),
         )
-    ]
+    )
     by_model = columns["labelled_by"] == MODEL
     optional: list[tuple[str, np.ndarray, Any]] = [
         ("segmentation", columns["oriented"], labels.corners.reshape(-1, 1, 8).round(4)),
@@ -99,5 +111,5 @@ def _annotations(
         rows = np.flatnonzero(wanted)
         picked = values[rows].tolist() if np.ndim(values) else [values] * len(rows)
         for row, value in zip(rows.tolist(), picked, strict=True):
-            entries[row][key] = value
+            setattr(entries[row], key, value)
     return entries

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from skytally.datasets.collector import Collector
@@ -29,7 +31,9 @@ def read(source: Source) -> Dataset:
     for file in [path for path in files if path.parent.name.lower() == "annotations_obb"] or files:
         side = SIDE_PX if file.stem.upper().startswith("VME") else 0
         collector.add_image(file, file.stem, ".png", width=side, height=side)
-        for number, fields in label_lines(read_text(file)):
+        if _added_whole(text := read_text(file), len(classes), collector):
+            continue
+        for number, fields in label_lines(text):
             try:
                 if len(fields) != 9 or not 0 <= int(fields[8]) < len(classes):
                     raise ValueError
@@ -41,6 +45,22 @@ def read(source: Source) -> Dataset:
     dataset = sidecar.restore(dataset) if sidecar.format else _with_splits(dataset, published)
     ids = {name: number for number, name in enumerate(classes)}
     return replace(_rounded(dataset), category_ids=ids)
+
+
+def _added_whole(text: str, classes: int, collector: Collector) -> bool:
+    """A faultless file needs no step per line, and JSON's parser is the quickest for numbers."""
+    words = text.split()
+    if set(map(len, map(str.split, text.splitlines()))) - {0, 9}:
+        return False
+    with suppress(ValueError, msgspec.DecodeError):
+        class_ids = list(map(int, words[8::9]))
+        del words[8::9]
+        if 0 <= min(class_ids, default=0) <= max(class_ids, default=0) < classes:
+            corners = msgspec.json.decode(f"[{','.join(words)}]", type=list[float])
+            if len(corners) == len(words):
+                collector.add_outlines(corners, class_ids)
+                return True
+    return False
 
 
 def _rounded(dataset: Dataset) -> Dataset:
