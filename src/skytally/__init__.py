@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from skytally.workflows.train import train as train
     from skytally.zones import read_zones as read_zones
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Calibration": "evaluation.intervals",
