@@ -87,3 +87,33 @@ def test_mmdetection_finds_the_red_car_and_passes_its_cap(mmdet, tmp_path, monke
     (tmp_path / "code/config.py").write_text(CONFIG.replace("num_classes=1", "num_classes=3"))
     with pytest.raises(ModelError, match="does not fit"):
         load_detector("code/config.py,red.pth")
+
+
+STOCK = """
+import shutil, sys, torch, mmdet
+from mmdet.registry import MODELS
+from mmdet.utils import register_all_modules
+from mmengine import Config
+register_all_modules()
+config = Config.fromfile(f"{mmdet.__path__[0]}/.mim/configs/{sys.argv[1]}")
+config.dump("stock.py")
+model = MODELS.build(config.model)
+if hasattr(model, "rpn_head"):
+    model.rpn_head.init_weights()
+torch.save(model.state_dict(), "stock.pth")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "cap"),
+    [
+        ("sparse_rcnn/sparse-rcnn_r50_fpn_1x_coco.py", 80),
+        ("centernet/centernet_r18_8xb16-crop512-140e_coco.py", 1600),
+    ],
+)
+def test_other_stock_designs_run_and_declare_their_caps(mmdet, tmp_path, config, cap):
+    subprocess.run([mmdet, "-c", STOCK, config], check=True, cwd=tmp_path)
+    detector = load_detector(tmp_path / "stock.pth", classes="all", tile_px=256, gsd_m=0.3)
+    assert detector.spec.max_detections == cap
+    assert len(detector([picture([], 256, 256)])) == 1

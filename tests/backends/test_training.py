@@ -93,7 +93,8 @@ def test_it_trains_offline_saves_and_detects(request, drawn, folder, tmp_path, c
     if arch in MMDETECTION:
         environment["SKYTALLY_MMDET_PYTHON"] = python
     run = tmp_path / "run"
-    skytally("train", folder, "--arch", arch, "-o", run, *TINY, environment=environment)
+    budget = *TINY, "--minutes", 30  # the epochs end first
+    skytally("train", folder, "--arch", arch, "-o", run, *budget, environment=environment)
     assert calls.read_text() == ""
     assert not list(home.rglob("*ltralytics*"))
 

@@ -4,6 +4,7 @@ from affine import Affine
 from drawn import Bright, draw, lattice, utm, write, zones_m
 
 import skytally
+from skytally.errors import DataWarning
 
 IMAGE = draw(600, 400, lattice(600, 400))
 LOT = zones_m((48, 24, 132, 96))  # 7 × 6 cars, across the join
@@ -25,6 +26,12 @@ def test_a_lot_across_two_tiles_is_one_row_and_a_car_in_both_is_one_car(tmp_path
     [row] = skytally.count(tmp_path, LOT, model=Bright(), mosaic=True).table.itertuples(index=False)
     assert (row.count, row.coverage, row.date) == (42, 1, "2020-06-01")
     assert len(skytally.detect(tmp_path, model=Bright(), mosaic=True)) == 150
+
+
+def test_without_the_flag_a_lot_across_tiles_is_pointed_out(tmp_path):
+    tiles(tmp_path)
+    with pytest.warns(DataWarning, match="--mosaic counts them whole"):
+        assert set(skytally.count(tmp_path, LOT, model=Bright()).table["status"]) == {"partial"}
 
 
 def test_each_date_is_a_mosaic_of_its_own(tmp_path):

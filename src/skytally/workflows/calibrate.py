@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass
-from html import escape
 from typing import Any, Unpack
 
 import geopandas as gpd
@@ -22,11 +20,12 @@ from skytally.evaluation import interval_fits as fits
 from skytally.evaluation.counts import score_counts
 from skytally.evaluation.cut_zones import cut_zones
 from skytally.evaluation.interval_fits import Check, Sample
-from skytally.evaluation.intervals import Calibration, Counted
+from skytally.evaluation.intervals import Counted
 from skytally.files.numbers import numbers
-from skytally.files.output import PathLike, staged_file
+from skytally.files.output import PathLike
 from skytally.files.tables import column_key
 from skytally.files.vehicles import as_detections
+from skytally.workflows.calibrated import Calibrated
 from skytally.workflows.calibrations import fitted_to, own_conf
 from skytally.workflows.count import count
 from skytally.workflows.inputs import Scenes
@@ -42,45 +41,6 @@ LEAST_SCENES = 3
 _THRESHOLDS = np.arange(5, 96) / 100
 _ZONES_PER_SCENE, _MOST_CUT_ZONES = 1000, 20_000
 _SIZES = {"0": (0, 0), "1 to 14": (1, 14), "15 to 99": (15, 99), "100 or more": (100, np.inf)}
-
-
-@dataclass(frozen=True, repr=False)
-class Calibrated:
-    """What `calibrate` fitted, and how well that holds on what was left out of the fit.
-
-    Attributes:
-        calibration: For `count`.
-        errors: Counting errors before and after, each zone counted at the threshold that is best
-            for the others. None if the threshold was not fitted.
-        intervals: How often the intervals held the reference, and how wide they were.
-    """
-
-    calibration: Calibration
-    errors: pd.DataFrame | None
-    intervals: pd.DataFrame
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        with staged_file(path, overwrite) as scratch:
-            scratch.write_text(self.calibration.to_json(), "utf-8")
-
-    @property
-    def headline(self) -> str:
-        model, conf = self.calibration.model, self.calibration.conf
-        if conf is not None:
-            return f"Threshold for {model}: {conf:g}"
-        why = "" if self.errors is None else ", as a fitted one does no better on zones left out"
-        return f"Threshold for {model}: its own{why}"
-
-    @property
-    def tables(self) -> list[pd.DataFrame]:
-        return [table for table in (self.errors, self.intervals) if table is not None]
-
-    def __repr__(self) -> str:
-        return "\n\n".join([self.headline, *(t.to_string(index=False) for t in self.tables)])
-
-    def _repr_html_(self) -> str:
-        tables = (table.to_html(index=False, na_rep="") for table in self.tables)
-        return f"<p>{escape(self.headline)}</p>{''.join(tables)}"
 
 
 def calibrate(

@@ -11,6 +11,7 @@ from skytally.errors import InputError
 from skytally.evaluation.intervals import Calibration, Interval
 from skytally.files.digest import sha256_of
 from skytally.files.output import PathLike
+from skytally.workflows.calibrated import Calibrated
 from skytally.workflows.saved_predictions import is_saved
 from skytally.workflows.scanning import ScanOptions, listed_models, load_models
 
@@ -21,14 +22,14 @@ _FLAGS = {"model_gsd_m": "--model-gsd"}
 
 
 def calibrated(
-    options: ScanOptions, given: PathLike | Calibration | None = None
+    options: ScanOptions, given: PathLike | Calibration | Calibrated | None = None
 ) -> tuple[ScanOptions, Calibration | None]:
     """The options with the calibration's threshold, and the calibration.
 
     With none given, a shipped one is used if it was fitted to these very weights and settings.
     """
     setup, conf = _setup(options), options.get("conf") or None
-    given = getattr(given, "calibration", given)  # what `calibrate` gave
+    given = given.calibration if isinstance(given, Calibrated) else given
     if given is None:
         shipped = map(Calibration.read, sorted(SHIPPED_CALIBRATIONS.glob("*.json")))
         return options, next((c for c in shipped if (c.setup, c.conf) == (setup, conf)), None)

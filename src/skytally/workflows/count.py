@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -9,9 +10,10 @@ from typing import Unpack
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 
-from skytally.errors import ImageryError, InputError
+from skytally.errors import DataWarning, ImageryError, InputError
 from skytally.evaluation.intervals import Calibration, with_intervals
 from skytally.files.output import PathLike
 from skytally.files.vehicles import least_counted
@@ -19,6 +21,7 @@ from skytally.imagery import Scene
 from skytally.imagery.ground import Ground
 from skytally.pipeline import Input
 from skytally.report.counts import Atlas
+from skytally.workflows.calibrated import Calibrated
 from skytally.workflows.calibrations import calibrated
 from skytally.workflows.counts import Counts
 from skytally.workflows.detect import Vehicles
@@ -33,6 +36,7 @@ from skytally.workflows.scanning import (
 from skytally.zones import Zones, read_zones
 from skytally.zones.assignment import check_rule
 from skytally.zones.capacity import CapacitySource
+from skytally.zones.coverage import FULL
 from skytally.zones.figures import Look, Rule, count_table, tally, with_own_columns
 from skytally.zones.reading import ZoneSource
 from skytally.zones.series import with_series
@@ -55,7 +59,7 @@ def count(
     split: bool = False,
     road_width_m: float | None = None,
     detections: PathLike | Vehicles | gpd.GeoDataFrame | None = None,
-    calibration: PathLike | Calibration | None = None,
+    calibration: PathLike | Calibration | Calibrated | None = None,
     **options: Unpack[ScanOptions],
 ) -> Counts:
     """Count the vehicles in each zone of each scene.
@@ -129,11 +133,24 @@ def count(
     looks.sort(key=lambda look: look.date or "")
     table, position = count_table(lots, looks, models.name)
     table = with_series(with_intervals(table, calibration))
+    _suggest_mosaic(table)
     table = with_own_columns(table, lots.columns.iloc[position])
     parts, names = [look.tally.vehicles for look in looks], [look.scene for look in looks]
     return Counts(
         table, Vehicles.joined(parts, names, scanner.failures, digests), lots, position, rule, atlas
     )
+
+
+def _suggest_mosaic(table: pd.DataFrame) -> None:
+    views = table.groupby(["zone", "date"])["coverage"]
+    cut = (views.max() < FULL) & (views.sum() >= FULL)
+    if cut.any():
+        warnings.warn(
+            f"Zones that lie across tiles of one date: {cut.sum():,}, such as {cut.idxmax()[0]!r}. "
+            "Each has a partial row per tile; --mosaic counts them whole.",
+            DataWarning,
+            stacklevel=3,
+        )
 
 
 def _is_plain(source: Input) -> bool:

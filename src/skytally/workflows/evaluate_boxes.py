@@ -13,6 +13,7 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, map_classes
 from skytally.datasets.classes import ClassMap
+from skytally.datasets.units import in_metres
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.frames import Match, common_match, repeated_ground
@@ -20,7 +21,7 @@ from skytally.files.output import PathLike
 from skytally.machine import collector_paused
 from skytally.workflows.box_evaluation import BoxEvaluation
 from skytally.workflows.naming import named
-from skytally.workflows.predictions import beside_vectors, image_positions, in_dataset
+from skytally.workflows.predictions import beside_vectors, in_dataset
 from skytally.workflows.truth import read_truth
 
 if TYPE_CHECKING:
@@ -108,8 +109,12 @@ def _against_dataset(
         match = common_match([dataset.labels, *found.values()])
     labels = (dataset.horizontal() if match == "horizontal" else dataset).labels
 
+    unknown = [image.name for image in dataset.images if not (image.gsd_m or image.crs)]
+    if unknown and match == "distance":
+        raise _no_pixel_size(unknown[0])
+
     def measured(boxes: Detections) -> Detections:
-        return _in_metres(boxes, dataset.images) if match == "distance" else boxes
+        return in_metres(boxes, dataset.images) if match == "distance" else boxes
 
     settings |= {"in_metres": match == "distance", "supercategories": dataset.supercategories}
     parts = {name: measured(part) for name, part in found.items()}
@@ -222,15 +227,6 @@ def _scene_images(scenes: PathLike) -> list[ImageInfo]:
     if unread or not images:
         raise InputError(f"{unread[0] if unread else scenes} is not imagery. Check --images.")
     return images
-
-
-def _in_metres(boxes: Detections, images: Sequence[ImageInfo]) -> Detections:
-    from skytally.datasets.headers import pixel_sides_m
-
-    if unknown := [image.name for image in images if not (image.gsd_m or image.crs)]:
-        raise _no_pixel_size(unknown[0])
-    sides_m = np.array([pixel_sides_m(image) for image in images])
-    return replace(boxes, corners=boxes.corners * sides_m[image_positions(boxes, images), None])
 
 
 def _no_pixel_size(name: str) -> InputError:

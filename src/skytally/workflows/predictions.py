@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.boxes.groups import Indices, codes
 from skytally.datasets import Dataset, ImageInfo
 from skytally.datasets.formats.results import is_in_pixels, read_predictions
+from skytally.datasets.units import image_positions
 from skytally.errors import DataWarning, InputError
 from skytally.files.output import PathLike
 
@@ -24,12 +24,6 @@ if TYPE_CHECKING:
     from skytally.workflows.detect import Vehicles
 
     Predictions: TypeAlias = PathLike | Detections | Vehicles | gpd.GeoDataFrame
-
-
-def image_positions(boxes: Detections, images: Sequence[ImageInfo]) -> Indices:
-    """Where in `images` the `image` of each box is."""
-    names = np.array([image.name for image in images], object)
-    return codes(np.concatenate([names, boxes.columns["image"]]))[len(names) :]
 
 
 def _pixel_file(source: Predictions) -> Path | None:

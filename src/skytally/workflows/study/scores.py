@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from skytally.boxes.groups import rows_by_value
 from skytally.datasets import Dataset
 from skytally.datasets.cdsi import car_classes
 from skytally.datasets.headers import pixel_sides_m
+from skytally.datasets.units import in_metres
 from skytally.errors import InputError
 from skytally.evaluation.boxes import BoxScores
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
@@ -44,7 +45,7 @@ class Judge:
         return BoxScores(truth, found, match="horizontal", one_class=one_class)
 
     def centres(self, found: Detections) -> BoxScores:
-        sides = self._in_metres(self.dataset.labels), self._in_metres(found)
+        sides = (in_metres(side, self._images) for side in (self.dataset.labels, found))
         return BoxScores(*sides, match="distance", one_class=True, in_metres=True)
 
     def best_threshold(self, found: Detections) -> float:
@@ -64,10 +65,6 @@ class Judge:
             "centre_f1": self.centres(confident).overall.f1,
             **{key: counts[key] for key in ("zones", *COUNT_KEYS)},
         }
-
-    def _in_metres(self, boxes: Detections) -> Detections:
-        sides_m = np.reshape([self._sides_m[name] for name in boxes.columns["image"]], (-1, 1, 2))
-        return replace(boxes, corners=boxes.corners * sides_m)
 
     def _counts(self, boxes: Detections) -> Any:
         rows = rows_by_value(boxes.columns["image"])
