@@ -20,6 +20,7 @@ XVIEW = (
         ("car,large", "car,large"),
         ("Cars,Buses,PickUp", "Cars,Buses,PickUp"),
         ("voiture", "voiture"),
+        ("parking_car,car on road,car park,road", "parking_car,car on road"),
     ],
 )
 def test_road_vehicles_are_counted_by_default(names, counted):

@@ -8,6 +8,7 @@ from drawn import Bright, draw, lattice, utm, write, zones_m
 
 import skytally
 from skytally.errors import DataWarning, InputError
+from skytally.imagery.sources import find_scenes
 
 IMAGE = draw(400, 400, lattice(400, 400))
 WEST, EAST = (0, 0, 60, 120), (60, 0, 120, 120)
@@ -95,3 +96,74 @@ def test_zone_files_add_up_and_no_other_file_is_dropped(cli, archive, tmp_path):
     assert "--capacity takes one" in cli(*start, "--capacity", "a.csv", "--capacity=b.csv").err
     assert cli(*start).code == 0
     assert pd.read_csv(tmp_path / "zones.csv")["zone"].tolist() == ["west", "east"]
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])
+def test_saved_vehicles_stay_with_their_own_namesake(tmp_path, suffix):
+    for year, cars in ((2016, 30), (2018, 70)):
+        (folder := tmp_path / "all" / str(year)).mkdir(parents=True)
+        write(folder / "lot.tif", draw(400, 400, lattice(400, 400)[:cars]))
+    skytally.detect(tmp_path / "all", model=Bright()).save(saved := tmp_path / f"cars{suffix}")
+    assert skytally.count(tmp_path / "all", detections=saved).table["count"].tolist() == [30, 70]
+    with pytest.raises(InputError, match="could be 2016/lot or 2018/lot"):
+        skytally.count(folder, detections=saved)
+
+
+@pytest.mark.parametrize(
+    ("scenes", "masks", "hidden"),
+    [
+        ("lot_1 lot_2 lot_10", "lot_1_cloud lot_3_cloud", "lot_1"),
+        ("lot_1 lot_2", "lot_1 roofs", "lot_1 lot_2"),
+        ("north_2018 south_2018", "north_2018_cloud east_2018_cloud", "north_2018"),
+        ("2016/lot 2018/other", "lot_2018_cloud other_2018_cloud", "other"),
+        ("2016/lot 2018/lot", "2018/cloud", "2018/lot"),
+        ("2016/lot 2018/lot", "2018/masks/lot_cloud", "2018/lot"),
+        ("a_2016 a_2018", "roofs_2024", "a_2016 a_2018"),
+    ],
+)
+def test_a_folder_of_masks_may_cover_more_than_the_scenes(tmp_path, scenes, masks, hidden):
+    for top, names in (("scenes", scenes), ("masks", masks)):
+        for name in names.split():
+            (path := tmp_path / top / f"{name}.tif").parent.mkdir(parents=True, exist_ok=True)
+            write(path, IMAGE) if top == "scenes" else cloud_raster(path, WEST)
+    rows = skytally.count(tmp_path / "scenes", LOTS, model=Bright(), mask=tmp_path / "masks").table
+    assert rows["scene"][rows["status"] == "obscured"].tolist() == hidden.split()
+
+
+@pytest.mark.parametrize("which", [{"scene": "old/site_2016.tif"}, {"date": "12 July 2016"}])
+@pytest.mark.parametrize("mosaic", [False, True])
+def test_a_reference_is_never_scored_on_another_year(archive, which, mosaic):
+    lots, settings = LOTS.assign(reference=[40, 50], **which), {"model": Bright(), "mosaic": mosaic}
+    assert (
+        len(
+            skytally.evaluate_counts(
+                skytally.count(archive / "site_2016.tif", lots, **settings)
+            ).zones
+        )
+        == 2
+    )
+    with pytest.raises(InputError, match="rename the column"):
+        skytally.evaluate_counts(skytally.count(archive / "site_2020.tif", lots, **settings))
+    with pytest.raises(InputError, match="rename the column"):
+        skytally.calibrate(archive / "site_2020.tif", lots, **settings)
+
+
+@pytest.mark.parametrize(
+    ("folders", "dates"),
+    [
+        (["2016/06/12", "2016/07/14"], ["2016-06-12", "2016-07-14"]),
+        (["naip_2016/north", "2018-05-01"], ["2016", "2018-05-01"]),
+        (["store_2014", "2000 Main St", "18/2010"], [None] * 3),
+        (["2016/a", "2016/b"], [None] * 2),
+    ],
+)
+def test_a_folder_gives_a_date_only_if_named_for_that(folders, dates):
+    assert [s.folder_date for s in find_scenes([f"{name}/a.tif" for name in folders])] == dates
+
+
+def test_each_zone_keeps_the_name_from_its_own_file(tmp_path):
+    LOTS[:1].to_file(west := tmp_path / "a.gpkg")
+    LOTS[1:].rename(columns={"name": "lot_id"}).to_file(east := tmp_path / "b.gpkg")
+    assert skytally.read_zones([west, east, west]).names.tolist() == ["west", "east"]
+    LOTS[1:].assign(name="west").to_file(again := tmp_path / "c.gpkg")
+    assert skytally.read_zones([west, again]).names.tolist() == ["a west", "c west"]

@@ -55,6 +55,8 @@ def test_an_image_whose_labels_are_all_unreadable_is_not_background(tmp_path, ki
     [
         ("Classes.TXT", "car\n\ntruck\n"),
         ("classes.txt", "Class names\ncar\ntruck"),
+        ("classes.txt", "object\ntruck"),
+        ("classes.txt", "classic car\ntruck"),
         ("data.yaml", "Names: [car, truck]"),
     ],
 )
@@ -99,3 +101,15 @@ def test_vme_splits_in_any_letter_case(tmp_path):
         listed = {"images": [{"id": 1, "file_name": f"{number}.png"}], "annotations": []}
         (folder / "annotations_HBB" / name).write_text(json.dumps(listed))
     assert [image.split for image in read_dataset(folder).images] == ["train", "test"]
+
+
+@pytest.mark.parametrize("box", ["", "1,2,30,40", [[1, 2, 3, 4]], [1, 2, "", 4]])
+def test_one_bad_box_and_other_json_cost_a_coco_dataset_nothing_else(tmp_path, box):
+    content = json.loads((path := coco(tmp_path)).read_text())
+    content["annotations"][0].update(area="", iscrowd="false")
+    content["annotations"].append({"image_id": 0, "category_id": 1, "bbox": box})
+    path.write_text(json.dumps(content))
+    (tmp_path / "about.json").write_text('{"annotations": "CC-BY"}')
+    with pytest.warns(DataWarning, match="no usable coordinates"):
+        labels = read_dataset(tmp_path).labels
+    assert (labels.xyxy.tolist(), labels.columns["ignore"].any()) == ([[1, 2, 4, 6]], False)

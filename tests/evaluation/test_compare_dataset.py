@@ -1,5 +1,6 @@
 """`compare` on a dataset's own split, and its tables for a paper."""
 
+import warnings
 from dataclasses import replace
 
 import cv2
@@ -62,7 +63,7 @@ def test_its_saved_boxes_score_and_count_the_same_everywhere(folder, tmp_path):
         assert row[keys].tolist() == pytest.approx(expected[keys].tolist())
     counted = skytally.count(folder / "images/test.png", gsd_m=0.3, detections=saved)
     assert counted.table["count"].tolist() == [20]
-    assert "level & 0.5 & 0.200" in (tmp_path / "tables.tex").read_text()
+    assert "level & 0.500 & 0.200" in (tmp_path / "tables.tex").read_text()
 
 
 def test_classes_that_cannot_match_are_named_and_can_be_mapped(folder):
@@ -82,3 +83,25 @@ def test_a_name_stays_text_in_latex(tmp_path):
     write_latex({"models": table}, tmp_path)
     row = r"\textbackslash{}input\{x\} 5\% a\_b & $-$0.012 \\"
     assert row in (tmp_path / "tables.tex").read_text().splitlines()
+
+
+@pytest.mark.parametrize("splits", [("val", "test"), ("test", "val"), ("", "")])
+def test_namesakes_keep_their_own_labels_and_boxes(tmp_path, splits):
+    images, labels = [], []
+    for top, count, split in zip("ab", (5, 20), splits, strict=True):
+        (tmp_path / top).mkdir()
+        cars = lattice(200, 200)[:count]
+        cv2.imwrite(path := tmp_path / top / "0.png", draw(200, 200, cars))
+        images.append(ImageInfo(f"{top}/0.png", 200, 200, path, 0.3, split=split))
+        boxes = Detections.from_xywhr([(x, y, 15, 6, 0) for x, y in cars], classes=["car"])
+        labels.append(boxes.with_columns(image=images[-1].name))
+    truth = Dataset(tuple(images), Detections.concat(labels))
+    first = skytally.compare(truth, {"own": Bright()})
+    assert ("test split" in first.findings()[-1]) == bool(splits[0])
+    saved = first.save(tmp_path / "out").with_name("boxes_own.gpkg")
+    with warnings.catch_warnings(action="ignore"):
+        by_path = skytally.compare([image.path for image in images], [Bright()], truth=truth)
+    expected = [n for n, split in zip((5, 20), splits, strict=True) if split != "val"]
+    for result in (first, by_path, skytally.compare(truth, [saved])):
+        rows = result.tables["zone_errors"]
+        assert rows["reference"].tolist() == rows["count"].tolist() == expected

@@ -102,3 +102,10 @@ def test_what_is_no_model_is_named(scene, given, message):
 def test_a_spec_names_its_bad_value():
     with pytest.raises(ModelError, match="conf must be from 0 to 1, not 25"):
         skytally.DetectorSpec("mine", conf=25)
+
+
+@pytest.mark.parametrize(("name", "score"), [("building", 0.9), ("car", 0.06)])
+def test_large_boxes_that_do_not_count_are_no_mistake(scene, name, score):
+    large = Detections.from_xyxy([[n, 0, n + 200, 200] for n in range(200)], score, classes=[name])
+    both = model(lambda found: Detections.concat([found, large]), classes=("car", "building"))
+    assert len(skytally.detect(scene, model=both)) == CARS

@@ -178,3 +178,18 @@ def test_a_feature_that_gdal_would_skip_is_named(tmp_path):
     (path := tmp_path / "lots.geojson").write_text(text.replace('"Feature"', '"feature"', 1))
     with pytest.raises(InputError, match="type 'feature'"):
         read_zones(path)
+
+
+@pytest.mark.filterwarnings("ignore:Rows of")
+@pytest.mark.parametrize(
+    ("text", "spaces"),
+    [
+        ("id,name,capacity\n1,B,20\n2,Sdü,10", [120, 20]),
+        ("No,name,capacity\n1,Süd,10\nSubtotal,,10\n2,B,20", [10, 20]),
+        ("name,capacity\nSüd,10\nB,20\n,30\nAverage,15", [10, 20]),
+        ("id,capacity\n" + "\n".join(f"{n},{n}0" for n in range(1, 9)), [10, 20]),
+    ],
+)
+def test_names_decide_a_join_and_sums_are_passed_over(tmp_path, text, spaces):
+    (path := tmp_path / "spaces.csv").write_text(text, "utf-8")
+    assert read_zones(LOTS.assign(id=[1, 2]), capacity=path).capacity.tolist() == spaces

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,15 @@ def open_pixels(image: ImageInfo) -> Iterator[Callable[[ImageInfo], Picture]]:
             return _masked(read_window(x0, y0, x0 + tile.width, y0 + tile.height), tile)
 
         yield read
+
+
+def bounded_memory(images: Iterable[ImageInfo]) -> AbstractContextManager[object]:
+    """To enter while many tiles are read from large scenes."""
+    if not any(image.crop and needs_gdal(image) for image in images):
+        return nullcontext()
+    from skytally.imagery.block_cache import small_block_cache
+
+    return small_block_cache()
 
 
 @contextmanager

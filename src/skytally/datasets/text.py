@@ -15,7 +15,9 @@ from skytally.machine import collector_paused
 T = TypeVar("T")
 MAX_LABEL_FILE_MB = 2000
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_LIST_TITLE = re.compile(r"(?i)(class|label|name|categor|object)\w*( \w+)?:?|.*:")
+_LIST_TITLE = re.compile(
+    r"(?i)(object )?(class(es)?|categor(y|ies)|labels|names)|(class|label)[ _]?(names?|list)|.*:"
+)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -62,9 +64,10 @@ def records(text: str) -> Iterator[tuple[int, list[str]]]:
 
 def _fields(line: str) -> list[str]:
     """A comma is a decimal mark where semicolons or spaces part the fields."""
-    if ";" in line or len(line.split()) > 4:
-        line = re.sub(r"(?<=\d),(?=\d)", ".", line)
-    return re.sub("[,;]", " ", line).split()
+    if len(fields := line.replace(";", " ").split()) <= 4:
+        return " ".join(fields).replace(",", " ").split()
+    decimal = (field.strip(",") for field in fields if field != ",")
+    return [dotted if NUMBER.fullmatch(dotted := f.replace(",", ".")) else f for f in decimal]
 
 
 def label_lines(text: str) -> list[tuple[int, list[str]]]:
@@ -79,11 +82,5 @@ def label_lines(text: str) -> list[tuple[int, list[str]]]:
 def class_list(path: Path) -> list[str]:
     """A name a line, as in `classes.txt`."""
     names = [name for name in map(str.strip, read_text(path).splitlines()) if name]
-    names = [name for name in names if not name.startswith("#")]
-    has_title = len(names) > 1 and _LIST_TITLE.fullmatch(names[0]) and not _is_alike(*names[:2])
-    return names[1:] if has_title else names
-
-
-def _is_alike(first: str, second: str) -> bool:
-    """As `class_a` and `class_b` are."""
-    return first[:4].lower() == second[:4].lower()
+    names = [name for name in names if not name.startswith("# ")]
+    return names[1:] if len(names) > 1 and _LIST_TITLE.fullmatch(names[0]) else names

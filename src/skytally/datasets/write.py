@@ -15,7 +15,7 @@ from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.formats import coco_writer, dota, vme, yolo
 from skytally.datasets.formats.records import SIDECAR
 from skytally.datasets.headers import is_plain_picture
-from skytally.datasets.pixels import open_pixels
+from skytally.datasets.pixels import bounded_memory, open_pixels
 from skytally.datasets.source import VERSION_KEY, leaves_dataset
 from skytally.datasets.text import read_start
 from skytally.errors import InputError, OutputError
@@ -218,7 +218,8 @@ def _write_images(dataset: Dataset, places: list[Path], drawn: list[bool], link:
         ]
         pool = ThreadPoolExecutor(workers)
         try:
-            list(pool.map(partial(_draw, advance=advance), filter(None, batches)))
+            with bounded_memory(batch[0][0] for batch in batches if batch):
+                list(pool.map(partial(_draw, advance=advance), filter(None, batches)))
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -17,6 +17,8 @@ _OTHER_WORDS = re.compile(
     r"|person|plane|pool|rail|railway|road(?! vehicle)|ship|space|storage ?tank|train|tree|vessel"
     r"|background)s?\b"
 )
+_SETTING = re.compile(r"^(parking lot|parking|park|lot|road|field) (?=.)| (in|on|at) .*")
+"""Where a thing stands, as in `parking car` and `car on road`."""
 # In xView and its like these are railway stock, whatever they sound like.
 _WAGONS = frozenset({"passenger car", "cargo car", "cargo container car", "flat car", "tank car"})
 
@@ -42,7 +44,7 @@ def counted_classes(
 
 def vehicles_among(names: Sequence[str]) -> tuple[str, ...] | None:
     """All but those that are plainly something else; None if that is all of them, or none."""
-    kept = tuple(name for name in names if not _OTHER_WORDS.search(_plain(name)))
+    kept = tuple(name for name in names if not _is_other(_plain(name)))
     return kept if 0 < len(kept) < len(names) and _VEHICLE_WORDS.search(_plain(kept)) else None
 
 
@@ -51,7 +53,7 @@ def _road_vehicles(names: Sequence[str], model: str) -> tuple[str, ...]:
     has_rail = "locomotive" in plain.values()
     vehicles, others = [], []
     for name, text in plain.items():
-        if _OTHER_WORDS.search(text) or (has_rail and text in _WAGONS):
+        if _is_other(text) or (has_rail and text in _WAGONS):
             others.append(name)
         elif _VEHICLE_WORDS.search(text):
             vehicles.append(name)
@@ -64,6 +66,11 @@ def _road_vehicles(names: Sequence[str], model: str) -> tuple[str, ...]:
         f"Cannot tell which classes of {model} are vehicles: {_listed(names)}. "
         "Name them with --classes, or pass --classes all."
     )
+
+
+def _is_other(text: str) -> bool:
+    thing = _SETTING.sub("", text)
+    return bool(_OTHER_WORDS.search(thing if _VEHICLE_WORDS.search(thing) else text))
 
 
 def _plain(name: object) -> str:

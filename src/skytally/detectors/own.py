@@ -9,6 +9,7 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.boxes.suppression import nms
 from skytally.detectors.caps import SPENT, with_spent
+from skytally.detectors.classes import vehicles_among
 from skytally.detectors.protocol import Detector, DetectorSpec, Image
 from skytally.errors import ModelError
 
@@ -82,6 +83,7 @@ class OwnDetector:
             return f"a score of {wrong[0]:g}. Give 0 to 1."
         if len(found) > 1 and found.area.any() and np.abs(found.corners).max() <= 1.5:
             return "boxes from 0 to 1. Give them in the window's pixels."
+        found = found[score >= spec.conf].with_classes(vehicles_among(spec.classes) or spec.classes)
         if len(found) < _TELLING:
             return None
         if ((found.centres < 0) | (found.centres > spec.window_px)).any(1).all():

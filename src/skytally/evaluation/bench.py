@@ -14,7 +14,7 @@ from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset, ImageInfo
 from skytally.datasets.labels import BOX_COLUMNS, as_horizontal
-from skytally.datasets.names import spellings
+from skytally.datasets.names import owners
 from skytally.datasets.rings import holds
 from skytally.errors import InputError
 from skytally.evaluation.boxes import BoxScores
@@ -28,7 +28,7 @@ from skytally.imagery.pixels import Grid
 from skytally.zones import Zones, assign
 from skytally.zones.coverage import FULL
 from skytally.zones.figures import Rule, tally
-from skytally.zones.references import own_view
+from skytally.zones.references import NONE_FITS, own_view
 from skytally.zones.shapes import Shapes
 
 PerScene = Sequence[Detections]
@@ -83,8 +83,9 @@ class Site:
 
 def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Site]:
     if isinstance(truth, Dataset):
-        by_name = {spellings(image.name)[k]: image for k in (2, 0) for image in truth.images}
-        return [_with_image(site, truth, _image_of(site, by_name)) for site in sites]
+        known = [image.name for image in truth.images]
+        positions = owners([site.name for site in sites], known, "the scenes")
+        return [_with_image(site, truth, n) for site, n in zip(sites, positions, strict=True)]
     if len(truth.boxes) and (truth.boxes.crs is None) != (sites[0].grid.crs is None):
         raise InputError(
             f"Either the labels or {sites[0].name} are not on the map. Give both alike."
@@ -105,14 +106,10 @@ def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Si
     return result
 
 
-def _image_of(site: Site, by_name: dict[str, ImageInfo]) -> ImageInfo | None:
-    return next((by_name[key] for key in spellings(site.name) if key in by_name), None)
-
-
-def _with_image(site: Site, truth: Dataset, image: ImageInfo | None) -> Site:
-    grid = site.grid
-    if image is None:
+def _with_image(site: Site, truth: Dataset, position: int | None) -> Site:
+    if position is None:
         raise InputError(f"{truth.name} does not list the scene {site.name}. Leave that scene out.")
+    grid, image = site.grid, truth.images[position]
     if image.width and (image.width, image.height) != (grid.width, grid.height):
         raise InputError(
             f"{site.name} is {grid.width} × {grid.height} px, but its labels are for "
@@ -144,9 +141,10 @@ class Bench:
             if table.empty:
                 raise InputError("No zone touches any scene. Check the zones' CRS.")
             zone_file = zones.columns.iloc[table["position"]].set_axis(table.index)
-            table["stated"] = table["stated"].where(
-                own_view(zone_file, table["scene"], table["date"])
-            )
+            own = own_view(zone_file, table["scene"], table["date"])
+            if not (own.any() or self.has_labels):
+                raise InputError(NONE_FITS)
+            table["stated"] = table["stated"].where(own)
             unseen = pd.DataFrame({"zone": np.setdiff1d(zones.names, table["zone"])})
             table = pd.concat([table, unseen.assign(status="not_imaged")], ignore_index=True)
         countable = table["status"].isin(["ok", "partial"])

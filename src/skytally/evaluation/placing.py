@@ -12,7 +12,7 @@ from skytally.boxes import Detections
 from skytally.boxes.ground import reproject
 from skytally.boxes.groups import Indices, rows_by_value
 from skytally.datasets import ImageInfo
-from skytally.datasets.names import spellings
+from skytally.datasets.names import owners
 from skytally.errors import InputError
 from skytally.evaluation.frames import picture_names
 
@@ -33,12 +33,11 @@ def in_images(
 def _by_name(boxes: Detections, images: Sequence[ImageInfo]) -> list[Indices]:
     if (names := picture_names(boxes)) is None or not len(boxes):
         return []
-    named = [(spellings(name), rows) for name, rows in rows_by_value(names).items()]
-    rows_of, none = {key[k]: rows for k in (2, 1, 0) for key, rows in named}, np.empty(0, np.intp)
-    groups = [
-        next((rows_of[key] for key in spellings(image.name) if key in rows_of), none)
-        for image in images
-    ]
+    rows_of, groups = rows_by_value(names), [np.empty(0, np.intp)] * len(images)
+    positions = owners(list(rows_of), [image.name for image in images], "the boxes")
+    for rows, position in zip(rows_of.values(), positions, strict=True):
+        if position is not None:
+            groups[position] = np.concatenate([groups[position], rows])
     return groups if boxes.crs is None or any(map(len, groups)) else []
 
 

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
+from itertools import takewhile
 
 from skytally.errors import DataWarning
 
@@ -48,6 +49,10 @@ _COUNTERS = re.compile(
     r"|\d+x\d+",
     re.I,
 )
+_FOLDER_WORDS = re.compile(
+    r"naip|ortho(photo)?s?|image(s|ry)|scenes?|aerial|satellite|survey|flight|year|date|masks?",
+    re.I,
+)
 _NAIP = re.compile(r"(m_\d{7}_[ns][ew]_\d+_\w+?_\d{8})_\d{8}", re.I)  # then its processing date
 _NAIP_COUNTY = re.compile(r"ortho\w*_\d-\d_\w+_[a-z]{2}\d{3}(?=_\d{4})", re.I)
 
@@ -57,6 +62,20 @@ def date_in_name(name: str) -> str | None:
     rest, dates = _scan(_NAIP_COUNTY.sub("", _NAIP.sub(r"\1", name)))
     years = _YEAR.findall(_COUNTERS.sub("#", rest)) if not dates else []
     return _only(dates or [year for year in years if int(year) <= date.today().year], name)
+
+
+def date_in_folders(folders: Sequence[str], shared: int = 0) -> str | None:
+    """The date of folders that are named for nothing else: `2018`, `naip_2018`, `2018/06/12`.
+    It must reach below the first `shared` ones."""
+    kinds = [_FOLDER_WORDS.sub("", name).strip("-_ ") for name in folders]
+    for start in reversed(range(len(folders))):
+        is_tile = start > 0 and re.fullmatch(r"1\d|2[0-3]", folders[start - 1])  # zoom/x/y
+        if is_tile or not (_YEAR.fullmatch(kinds[start]) or _scan(kinds[start])[0] == " "):
+            continue
+        below = list(takewhile(re.compile(r"\d\d").fullmatch, folders[start + 1 : start + 3]))
+        if start + len(below) >= shared:
+            return date_in_name("-".join([kinds[start], *below]))
+    return None
 
 
 def parse_date(text: str) -> str | None:

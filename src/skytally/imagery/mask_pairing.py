@@ -5,18 +5,21 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from pathlib import Path
+from itertools import combinations
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from skytally.errors import ImageryError, InputError
 from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES, VECTOR_SUFFIXES
 from skytally.imagery import clouds
 from skytally.imagery.clouds import CloudMask, Masks, MaskSource
-from skytally.imagery.dates import agree, date_in_name, parse_date
+from skytally.imagery.dates import agree, date_in_folders, date_in_name, parse_date
 from skytally.imagery.metadata import file_path
 from skytally.imagery.source import SceneSource
 
 _ENDINGS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES, *VECTOR_SUFFIXES)
+_WEATHER = re.compile(r"cloud|snow|shadow|haze|smoke|fog|udm")
+_DIGITS = re.compile(r"\d+")
 
 
 class _Piece(NamedTuple):
@@ -60,6 +63,19 @@ class PairedMasks:
         self._scenes, self._date_of = scenes, date_of
         self._stems = [_words(file_path(scene.href).stem) for scene in scenes]
         self._names = [_words(scene.name) for scene in scenes]
+        self._folders = [file_path(scene.href).parent.name for scene in scenes]
+        self._with_stem: dict[str, list[int]] = {}
+        for position, stem in enumerate(self._stems):
+            self._with_stem.setdefault(stem, []).append(position)
+        shapes = {_DIGITS.sub("#", stem) for stem in self._with_stem}
+        self._shapes = {shape for shape in shapes if "#" in shape and re.search("[a-z]", shape)}
+        paths = [file_path(os.fspath(m)) for m in masks if isinstance(m, str | os.PathLike)]
+        around = {
+            _words(path.stem).partition(self._stems[n].strip())[::2]
+            for path in paths
+            for n in self._named(path)[:1]
+        }
+        self._affixes = {pair for pair in around if _WEATHER.search("".join(pair))}
         self._on_date = cache(self._dated)
         self._dates = cache(lambda: list(map(self._date, scenes)))
         pieces = [piece for mask in masks for piece in self._pieces(mask, len(masks) == 1)]
@@ -89,17 +105,25 @@ class PairedMasks:
         frame, name = clouds.read_outlines(mask)
         fields = {column_key(key): key for key in getattr(frame, "columns", ())}
         by_file = self._by_file(mask, alone)
-        key = next((key for key in ("scene", "date") if key in fields), None)
-        groups = frame.groupby(as_text(frame[fields[key]])) if key else [("", frame)]
-        for value, rows in groups:
+        keys = [key for key in ("scene", "date") if key in fields]
+        groups = frame.groupby([as_text(frame[fields[k]]) for k in keys]) if keys else [((), frame)]
+        for values, rows in groups:
             read = cache(partial(clouds.vector_mask, rows, name))
-            yield _Piece(read, self._by_field(key, value, name) if value else by_file)
+            said = [set(self._by_field(k, v, name)) for k, v in zip(keys, values, strict=True) if v]
+            yield _Piece(read, sorted(set.intersection(*said)) if said else by_file)
 
-    def _by_field(self, key: str | None, value: str, name: str) -> list[int] | None:
+    def _by_field(self, key: str, value: str, name: str) -> list[int]:
         if key == "scene":
-            spelled = {_words(value), _words(file_path(value).stem)}
+            bare = str(file_path(value).with_suffix(""))
+            spelled = {_words(value), _words(bare)}
             own = [n for n, known in enumerate(self._names) if known in spelled]
-            return own or [n for n, stem in enumerate(self._stems) if stem in spelled]
+            spelled.add(_words(file_path(value).stem))
+            in_folder = "/" in value
+            return own or [
+                n
+                for n, stem in enumerate(self._stems)
+                if stem in spelled and not (in_folder and "/" in self._scenes[n].name)
+            ]
         if (date := parse_date(value.removesuffix(" 00:00:00"))) is None:
             raise InputError(f"The mask {name} has the date {value!r}. Write it as 2020-06-01.")
         return self._on_date(date)
@@ -108,21 +132,40 @@ class PairedMasks:
         if not isinstance(mask, str | os.PathLike) or (alone and len(self._scenes) == 1):
             return None
         path = file_path(os.fspath(mask))
-        words = _words(path.stem)
-        if named := [n for n, stem in enumerate(self._stems) if stem.strip() and stem in words]:
-            # The longest name is meant; of namesakes, the one in a folder that is called the same.
-            fits = [
-                (
-                    len(self._stems[n]),
-                    file_path(self._scenes[n].href).parent.name == path.parent.name,
-                )
-                for n in named
-            ]
-            named = [n for n, fit in zip(named, fits, strict=True) if fit == max(fits)]
-        if len(named) == 1 or not (date := date_in_name(path.stem)):
+        words, named = _words(path.stem), self._named(path)
+        if not named and not alone and self._is_for_another(words):
+            return []
+        if not (date := date_in_name(path.stem) or date_in_folders(path.parent.parts[-3:])):
             return named or None
-        dated = [n for n in self._on_date(date) if not named or n in named]
-        return dated or (None if alone else [])
+        if dated := [n for n in self._on_date(date) if not named or n in named]:
+            return dated
+        if len(named) == 1 and date_in_name(self._stems[named[0]]) == date:
+            return named  # its own name has the date that its metadata corrects
+        # Weather is of one day. In `roofs_2024`, the year may be when it was drawn.
+        return [] if _WEATHER.search(words) or not (alone or named) else named or None
+
+    def _named(self, path: PurePath) -> list[int]:
+        """The longest name is meant; of namesakes, the one in a folder that is called the same."""
+        words = _words(path.stem).split()
+        runs = (words[a:b] for a, b in combinations(range(len(words) + 1), 2))
+        fits = {
+            n: (len(self._stems[n]), self._folders[n] == path.parent.name)
+            for run in runs
+            for n in self._with_stem.get(_words(" ".join(run)), ())
+        }
+        best = max(fits.values(), default=None)
+        return sorted(n for n, fit in fits.items() if fit == best)
+
+    def _is_for_another(self, words: str) -> bool:
+        """Whether it is named like the masks of scenes, for one that is not here."""
+        if any(shape in _DIGITS.sub("#", words) for shape in self._shapes):
+            return True
+        return any(
+            words.startswith(start)
+            and words.endswith(end)
+            and ((middle := words[len(start) : -len(end)].strip()) and not parse_date(middle))
+            for start, end in self._affixes
+        )
 
     def _dated(self, date: str) -> list[int]:
         """A scene with no date may be of any."""

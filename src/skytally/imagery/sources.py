@@ -17,7 +17,7 @@ from typing import Any
 from skytally.errors import InputError
 from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES
 from skytally.imagery import stac
-from skytally.imagery.dates import date_in_name
+from skytally.imagery.dates import date_in_folders
 from skytally.imagery.metadata import file_path, stac_document
 from skytally.imagery.source import SceneSource
 
@@ -133,9 +133,9 @@ def _with_folder_dates(sources: list[SceneSource]) -> list[SceneSource]:
     """Only the folders that scenes do not share can say when each was taken."""
     folders = [_located(source).parent.parts for source in sources]
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
-    dated = cache(lambda parts: date_in_name("/".join(parts)))
+    dated = cache(lambda parts: date_in_folders(parts, shared))
     pairs = zip(sources, folders, strict=True)
-    return [replace(source, folder_date=dated(parts[shared:])) for source, parts in pairs]
+    return [replace(source, folder_date=dated(parts)) for source, parts in pairs]
 
 
 def _located(source: SceneSource) -> PurePosixPath:

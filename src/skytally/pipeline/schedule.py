@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import rasterio
-
 from skytally.boxes import Detections
 from skytally.detectors import Detector
 from skytally.errors import ImageryError, SkytallyError
+from skytally.imagery.block_cache import small_block_cache
 from skytally.imagery.scene import Scene
 from skytally.pipeline.executors import Workers, workers
 from skytally.pipeline.journal import Journal
@@ -22,9 +21,6 @@ from skytally.pipeline.results import Failure, Scan, WindowResult
 from skytally.pipeline.scene_run import Pass, Plan, assemble, plan_passes
 from skytally.pipeline.windows import Window
 from skytally.progress import Advance, progress_bar
-
-_BLOCK_CACHE_BYTES = 64 << 20
-"""Holds the tiles that neighbouring windows share. GDAL's default is 5% of all memory."""
 
 
 class Input(NamedTuple):
@@ -60,7 +56,7 @@ def scan_scenes(
 ) -> Iterator[Scan | Failure]:
     """Yield each scene's result in order. A scene that cannot be read does not stop the rest."""
     with ExitStack() as stack:
-        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=_BLOCK_CACHE_BYTES))
+        stack.enter_context(small_block_cache())
         queue: deque[_Task | _Run] = deque()
         stack.callback(_close_all, queue)
         pool = stack.enter_context(workers(scheduler))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -53,3 +54,13 @@ def save_figures(figures: Mapping[str, Figure], folder: Path) -> dict[str, str]:
             figure.savefig(folder / f"{name}.pdf")
         sources[name] = data_uri((folder / f"{name}.png").read_bytes(), "image/png")
     return sources
+
+
+def legend_columns(names: Collection[str]) -> int:
+    """As many as fit side by side on the page."""
+    return min(len(names), max(84 // (max(map(len, names)) + 7), 1))
+
+
+def panel_title(name: str, panels: int) -> str:
+    """Broken into lines that fit one of so many panels in a row."""
+    return "\n".join(textwrap.wrap(name, 72 // panels))

@@ -33,7 +33,7 @@ from skytally.workflows.scanning import ScanOptions, listed_models
 from skytally.zones import assign
 from skytally.zones.doubt import zone_doubt
 from skytally.zones.reading import ZoneSource
-from skytally.zones.references import own_view_in_table
+from skytally.zones.references import NONE_FITS, own_view_in_table
 
 LEAST_ZONES = 5
 LEAST_SCENES = 3
@@ -156,7 +156,8 @@ def _with_references(rows: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
             f"The zones have no `reference` column. Put your own counts of at least {LEAST_ZONES} "
             "zones in one."
         )
-    rows = rows[own_view_in_table(rows)]
+    if len(rows) and (rows := rows[own_view_in_table(rows)]).empty:
+        raise InputError(NONE_FITS)
     given = rows[keys["reference"]]
     reference = numbers(given, whole=True)
     blank = given.isna() | (given.astype(str).str.strip() == "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
 import time
@@ -10,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from skytally.boxes.fusion import check_fusion
@@ -23,7 +25,7 @@ from skytally.evaluation.contest import CONFS, Contest, Run
 from skytally.evaluation.frames import Match
 from skytally.pipeline import Failure, Input, Plan, scan_scenes
 from skytally.workflows.comparison import Comparison
-from skytally.workflows.dataset_scenes import is_same_place, scenes_to_test
+from skytally.workflows.dataset_scenes import is_same_place, scenes_to_test, split_of
 from skytally.workflows.ensemble import Ensemble
 from skytally.workflows.inputs import Scenes, scene_inputs, scene_sources
 from skytally.workflows.naming import named
@@ -93,6 +95,7 @@ def compare(
         scenes = scenes_to_test(
             None if given is None else scene_sources(given, reading), labels, split
         )
+        split = split_of(scenes, labels)
     elif split:
         raise InputError("Only a dataset has splits. Leave out --split.")
     inputs = scene_inputs(scenes, reading)
@@ -127,13 +130,15 @@ def compare(
         if overlap is None:
             overlap = round(2 * spec.margin_px / spec.window_px, 3)
         tilings[name, spec.window_px, overlap] = tiled.run(inputs)
-    return Comparison(Contest(bench, runs, assign, fuse, match, tilings), inputs)
+    return Comparison(Contest(bench, runs, assign, fuse, match, tilings), inputs, split or "")
 
 
 def _dataset_in(scenes: Scenes) -> Truth | None:
     """The one thing given as scenes, if it is labelled."""
     given = scenes[0] if isinstance(scenes, list | tuple) and len(scenes) == 1 else scenes
     if isinstance(given, str | os.PathLike):
+        if not (glob.has_magic(str(given)) or "://" in str(given) or Path(given).exists()):
+            raise InputError(f"{given} does not exist.")
         with suppress(InputError):
             return given if recognise(open_source(given)) != "gis" else None
     return given if isinstance(given, Dataset) else None

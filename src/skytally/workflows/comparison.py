@@ -39,6 +39,8 @@ class Comparison:
 
     contest: Contest
     _inputs: Sequence[Input]
+    split: str = ""
+    """The split of the dataset that was scored, if just one was."""
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -82,7 +84,7 @@ class Comparison:
             lines.append(f"The {best.name} that counts best is {best['best']}: {_errors(best)}")
         if (correlation := self.contest.correlation) and not math.isnan(correlation.rho):
             lines.append(correlation.in_words())
-        return lines
+        return [*lines, f"These figures are for the {self.split} split."] if self.split else lines
 
     def save(self, folder: PathLike, *, overwrite: bool = False, overlays: int = 4) -> Path:
         """Write `report.html`, its tables and figures, and each model's boxes. Those can stand in

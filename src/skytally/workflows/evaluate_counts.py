@@ -132,7 +132,9 @@ def evaluate_counts(table: PathLike | pd.DataFrame | Counts) -> CountEvaluation:
     zones = zones[reason == ""]
     if zones.empty:
         if (unscored["reason"] == _ELSEWHERE).any():
-            raise InputError(f"The `scene` of no reference in {name} is a scene that was counted.")
+            from skytally.zones.references import NONE_FITS
+
+            raise InputError(NONE_FITS)
         raise InputError(f"{name} has no row with both a reference and a count. Fill them in.")
     if "coverage" in rows and "date" in rows:
         _check_one_date(zones, name)

@@ -38,11 +38,9 @@ class SavedVehicles:
 
     def check(self, scenes: Sequence[str], zones: Sequence[str] | None) -> None:
         """Before the run. `zones` are the `zone_digests` of what will be counted."""
-        if self._scope is None:
-            self._saved.check(scenes)
-        elif self._scope.zones is not None and (
-            zones is None or set(zones) - set(self._scope.zones)
-        ):
+        self._saved.check(scenes)
+        counted = self._scope.zones if self._scope else None
+        if counted is not None and (zones is None or set(zones) - set(counted)):
             raise InputError(
                 f"{self._path} holds only the vehicles of the zones and rule that it was counted "
                 "with. For others, use a file from `skytally detect`."

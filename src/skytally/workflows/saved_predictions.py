@@ -12,7 +12,7 @@ from skytally.boxes import Detections
 from skytally.boxes.groups import numbered, rows_of_groups
 from skytally.boxes.overlap import PICTURE_COLUMNS
 from skytally.datasets.formats.results import Results, is_in_pixels, read_results
-from skytally.datasets.names import spellings
+from skytally.datasets.names import owners
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.load import named_paths
 from skytally.errors import InputError
@@ -53,6 +53,7 @@ class SavedPredictions:
         own_conf = USUAL_CONF if self.scope is None or self.scope.conf is None else self.scope.conf
         self.conf = own_conf if conf is None else conf
         self._saved: Results | None = None
+        self._rows: dict[str, Any] = {}
         if is_in_pixels(self.path):
             self._saved = read_results(self.path, None, index[0] if index else None)
             self._found = self._saved.found
@@ -66,13 +67,18 @@ class SavedPredictions:
         return not len(self._found)
 
     def check(self, scene_names: Sequence[str]) -> None:
-        """Refuse scenes that the file cannot be about, which would count as empty."""
-        keys, saved = {spellings(name).stem for name in scene_names}, self._saved
-        if saved and saved.listed and (missing := keys - saved.listed):
-            raise InputError(f"{self.path} does not list the scene {min(missing)} as an image.")
-        if self._rows and not (saved and saved.listed) and not keys & self._rows.keys():
+        """Share out the boxes among these scenes. Refuse scenes that the file cannot be about,
+        which would count as empty."""
+        self._rows = self._rows_of(scene_names)
+        if self.scope is not None:
+            return
+        if self._saved and self._saved.listed:
+            listed = set(owners(self._saved.listed, scene_names, self.path))
+            if missing := [name for n, name in enumerate(scene_names) if n not in listed]:
+                raise InputError(f"{self.path} does not list the scene {missing[0]} as an image.")
+        elif (images := self._images[0]) and not any(map(len, self._rows.values())):
             raise InputError(
-                f"{self.path} is about images such as {next(iter(self._rows))}, and no scene has "
+                f"{self.path} is about images such as {images[0]}, and no scene has "
                 "such a name. For numbered COCO images, give RESULTS.json,ANNOTATIONS.json."
             )
 
@@ -81,19 +87,23 @@ class SavedPredictions:
 
         Boxes on the map that name no scene are all returned; keep those that the scene shows.
         """
-        rows = self._rows.get(spellings(name).stem, np.zeros(0, int)) if self._rows else slice(None)
+        by_scene = self._rows if name in self._rows else self._rows_of([name])
+        rows = by_scene[name] if self._images[0] else slice(None)
         size = np.array([[width, height]])
         found = self._saved.in_pixels(rows, size) if self._saved else self._found[rows]
         return replace(found[found.score >= self.conf].with_classes(self.classes), columns={})
 
+    def _rows_of(self, scenes: Sequence[str]) -> dict[str, Any]:
+        images, image = self._images
+        owner = [len(scenes) if n is None else n for n in owners(images, scenes, self.path)]
+        groups = rows_of_groups(np.array(owner, int)[image], len(scenes) + 1)
+        return dict(zip(scenes, groups, strict=False))
+
     @cached_property
-    def _rows(self) -> dict[str, Any]:
-        """Row numbers by scene, or nothing where the file names no scenes."""
+    def _images(self) -> tuple[list[str], Any]:
+        """The scenes that the file names, if any, and each box's position among them."""
         if self._saved:
-            images, image = self._saved.images, self._saved.image
-        elif column := next((c for c in PICTURE_COLUMNS if c in self._found.columns), None):
-            images, image = numbered(self._found.columns[column].tolist())
-        else:
-            return {}
-        keys, key = numbered([spellings(name).stem for name in images])
-        return dict(zip(keys, rows_of_groups(key[image], len(keys)), strict=True))
+            return self._saved.images, self._saved.image
+        if column := next((c for c in PICTURE_COLUMNS if c in self._found.columns), None):
+            return numbered(self._found.columns[column].tolist())
+        return [], np.zeros(0, int)

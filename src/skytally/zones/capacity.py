@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,9 +45,9 @@ def joined_capacities(zones: Zones, table: CapacitySource, name_column: str | No
     own_keys = [name_column or "zone", "name", *zones.columns]
     name_keys = tuple(dict.fromkeys(["zone", *map(column_key, own_keys)]))
     label, rows = _rows(table, name_keys)
-    key, position = _best_join(zones, rows, name_keys, name_column is None, label)
+    key, position = _best_join(zones, rows, name_keys, name_column, label)
     names, given = as_text(rows[key]), as_text(rows["capacity"])
-    stray = (position < 0) & ~is_total(names, numbers(rows["capacity"], whole=True)).to_numpy()
+    stray = (position < 0) & ~_sums(rows, names).to_numpy(bool)
     if len(nameless := given[stray & (names == "") & given.str.fullmatch(r"[\d .,]+")]):
         raise InputError(
             f"{label}, row {nameless.index[0]}, has the capacity {nameless.iloc[0]} and no "
@@ -80,33 +81,49 @@ def _rows(table: CapacitySource, name_keys: tuple[str, ...]) -> tuple[str, pd.Da
     return label, rows
 
 
+def _sums(rows: pd.DataFrame, names: pd.Series) -> pd.Series:
+    """Totals and subtotals: called so in any cell, or nameless and the sum of the rows above."""
+    amounts, nameless = numbers(rows["capacity"], whole=True), (names == "").astype(bool)
+    words = rows[nameless].apply(lambda row: "total" in " ".join(as_text(row)).lower(), axis=1)
+    own = amounts.where(~nameless, 0).fillna(0)
+    section = own.groupby(nameless.shift(fill_value=False).cumsum())
+    added = (amounts == own.cumsum()) | (amounts == section.cumsum())
+    added &= section.cumcount() != 1  # one row above it, of the same size: a merged cell
+    called = words.reindex(rows.index, fill_value=False) if nameless.any() else False
+    return is_total(names, amounts) | (nameless & added) | called
+
+
 def _best_join(
-    zones: Zones, rows: pd.DataFrame, name_keys: tuple[str, ...], numbered: bool, label: str
+    zones: Zones, rows: pd.DataFrame, keys: tuple[str, ...], name_column: str | None, label: str
 ) -> tuple[str, NDArray[np.intp]]:
-    """The table's column that finds most zones, and each row's zone or -1. It is tried against
-    the zones' names, which win a tie, and against each of their unique columns."""
-    own = {column: as_text(values) for column, values in zones.columns.items()}
-    ways = {None: zones.names} | {c: v.to_numpy(object) for c, v in own.items() if v.is_unique}
-    joins = {
-        (key, column): _positions(values, as_text(rows[key]))
-        for key in name_keys
-        if key in rows
-        for column, values in ways.items()
-    }
-    found = {pair: int((position >= 0).sum()) for pair, position in joins.items()}
-    # Among many columns, one can hold a few of the values by chance.
-    likely = [(key, c) for key, c in joins if c is None or 2 * found[key, c] > len(rows)]
-    key, column = best = max(likely, key=found.__getitem__)
-    if not found[best]:
+    """The table's column that names zones, and each row's zone or -1. The zones' names decide;
+    only where they have none, or none fits, are their other unique columns tried."""
+    cells = {key: as_text(rows[key]) for key in keys if key in rows}
+    naming = [key for key in cells if key in ("zone", "name", column_key(name_column))]
+    joins = {(key, ""): _positions(zones.names, cells[key]) for key in naming}
+    if name_column is None or all((position < 0).all() for position in joins.values()):
+        unique = {c: own for c, v in zones.columns.items() if (own := as_text(v)).is_unique}
+        for (column, own), key in product(unique.items(), cells):
+            if (is_namesake := key == column_key(column)) or key in naming:
+                position = _positions(own.to_numpy(object), cells[key])
+                # Among many columns, one can hold a few of the values by chance.
+                if is_namesake or 2 * (position >= 0).sum() > min(len(rows), len(zones)):
+                    joins[key, column] = position
+    found = {pair: hits for pair, position in joins.items() if (hits := (position >= 0).sum())}
+    if not found:
         raise InputError(
             f"No zone in {label} matches the zone file, whose zones have names such as "
             f"{zones.names[0]!r}. Choose the column that matches with --zone-field."
         )
-    for rival in likely if numbered and column is None else ():
-        if ((joins[rival] >= 0) & (joins[rival] != joins[best])).any() and rival[1] is not None:
+    likely = [pair for pair in found if pair[0] in naming] or list(found)
+    key, column = best = max(likely, key=found.__getitem__)
+    for rival in likely if column or name_column is None else ():
+        is_weak = not rival[1] and found[rival] < found[best]
+        if not is_weak and ((joins[rival] >= 0) & (joins[rival] != joins[best])).any():
+            ways = (f"values of {c!r}" if c else "row numbers" for c in (column, rival[1]))
             raise InputError(
-                f"The zones in {label} could be row numbers or values of {rival[1]!r}. Name the "
-                "column with --zone-field."
+                f"The zones in {label} could be {' or '.join(ways)}. Name the column with "
+                "--zone-field."
             )
     return key, joins[best]
 

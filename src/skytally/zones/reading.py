@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import geopandas as gpd
@@ -54,7 +55,7 @@ def read_zones(
     """
     if isinstance(source, Zones):
         return source
-    label, frame = _joined([_frame(each, layer) for each in _listed(source)], crs, in_pixels)
+    label, frame = _joined([_frame(each, layer) for each in _listed(source)], field, crs, in_pixels)
     if not 0 < len(frame) <= MAX_ZONES:
         raise InputError(f"{label} holds {len(frame):,} zones. Give from 1 to {MAX_ZONES:,}.")
     own_crs = None if in_pixels else placed(frame, label, crs).crs.to_wkt()
@@ -87,13 +88,16 @@ def read_zones(
 
 
 def _listed(source: _Outlines | Sequence[_Outlines]) -> Sequence[_Outlines]:
-    return source if isinstance(source, list | tuple) and source else [source]
+    given = source if isinstance(source, list | tuple) and source else [source]
+    once = {os.path.realpath(s) if isinstance(s, str | os.PathLike) else id(s): s for s in given}
+    return list(once.values())
 
 
 def _joined(
-    parts: list[tuple[str, gpd.GeoDataFrame]], crs: str | None, in_pixels: bool
+    parts: list[tuple[str, gpd.GeoDataFrame]], field: str | None, crs: str | None, in_pixels: bool
 ) -> tuple[str, gpd.GeoDataFrame]:
-    """In the CRS of the first. Headings that differ only in spelling are one column."""
+    """In the CRS of the first. Headings that differ only in spelling are one column. If no column
+    names all zones, each keeps the name that it has in its file."""
     if len(parts) == 1:
         return parts[0]
     spelled: dict[str, str] = {}
@@ -107,7 +111,21 @@ def _joined(
         columns = frame.drop(columns=frame.geometry.name)
         columns = columns.rename(columns=lambda name: spelled.setdefault(column_key(name), name))
         frames.append(gpd.GeoDataFrame(columns, geometry=frame.geometry.array))
-    return " + ".join(label for label, _ in parts), pd.concat(frames, ignore_index=True)
+    label, whole = " + ".join(label for label, _ in parts), pd.concat(frames, ignore_index=True)
+    if field is None and _own_names(whole)[1] is None:
+        own = list(map(_own_names, frames))
+        names = pd.Series(np.concatenate([names for names, _ in own]))
+        if not names.is_unique:
+            files = np.repeat([Path(label).stem for label, _ in parts], list(map(len, frames)))
+            names = pd.Series(files) + " " + names
+        if names.is_unique and any(column for _, column in own):
+            whole[spelled.get("zone", "zone")] = names
+    return label, whole
+
+
+def _own_names(frame: gpd.GeoDataFrame) -> tuple[NDArray[np.object_], str | None]:
+    keys = {column_key(name): name for name in frame.columns}
+    return _names(frame, keys, None, "", np.ones(len(frame), bool))
 
 
 def _frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataFrame]:

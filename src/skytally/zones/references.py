@@ -1,29 +1,46 @@
 """A zone's own count of its vehicles, which was made on one scene."""
 
+from functools import cache
+
+import numpy as np
 import pandas as pd
 
 from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES
 from skytally.files.tables import as_text, column_key
-from skytally.imagery.dates import agree, parse_date
+from skytally.imagery.dates import agree, date_in_name, parse_date
 
 _ENDINGS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES)
+NONE_FITS = (
+    "No scene here is the one that the zone file's `scene` or `date` gives for its references. "
+    "Count that scene, or rename the column if it means something else."
+)
 
 
 def own_view(zone_file: pd.DataFrame, scene: pd.Series, date: pd.Series) -> pd.Series:
     """Which rows are of the scene that their reference was counted on, as the zone file's
-    `scene` or `date` says. A `date` that fits no row means something else.
+    `scene` or `date` says. Beside a `scene`, a `date` that fits no row means something else.
     """
-    columns = {column_key(name): v for name, v in zone_file.items()}
-    fitting = pd.Series(True, zone_file.index)
+    columns = {column_key(name): as_text(values) for name, values in zone_file.items()}
+    fitting, taken = pd.Series(True, zone_file.index), as_text(date)
     if "scene" in columns:
-        named = as_text(columns["scene"])
-        fits = named.map(_stem) == as_text(scene).map(_stem)
-        fitting &= fits | (named == "") | as_text(scene).str.startswith("mosaic")
+        fitting &= np.array(
+            list(map(cache(_is_scene), columns["scene"], as_text(scene), taken)), bool
+        )
     if "date" in columns:
-        named = as_text(columns["date"]).map(lambda text: parse_date(text[:10]) or "")
-        fits = pd.Series(map(agree, named, as_text(date)), named.index, bool)
-        fitting &= fits | (named == "") if fits.any() else True
+        named = columns["date"].map(cache(parse_date))
+        fits = pd.Series(map(_may_agree, named, taken), named.index, bool)
+        fitting &= fits if fits.any() or "scene" not in columns else True
     return fitting
+
+
+def _is_scene(named: str, scene: str, date: str) -> bool:
+    if scene.startswith("mosaic") and not named.lower().startswith("mosaic"):  # one of its tiles
+        return _may_agree(date_in_name(named), date)
+    return not named or f"/{_stem(named)}".endswith(f"/{_stem(scene)}")
+
+
+def _may_agree(first: object, second: str) -> bool:
+    return not (isinstance(first, str) and second) or agree(first, second)
 
 
 def _stem(name: str) -> str:

@@ -23,6 +23,7 @@ from skytally.datasets.formats.coco_types import (
     id_key,
     ids,
     is_given,
+    mended,
 )
 from skytally.datasets.formats.records import from_record
 from skytally.datasets.headers import probed
@@ -54,8 +55,8 @@ def _read_file(source: Source, path: Path) -> Dataset | None:
     if not read_start(path).lstrip().startswith("{") and source.path.is_dir():
         return None
     try:
-        content = load_json(path, Document | list[Any])
-        if getattr(content, "images", None) is None or content.annotations is content.categories:
+        content = _document(path)
+        if content is None:
             return None
         images = _images(source, path, content.images)
         categories = {id_key(c["id"]): c for c in content.categories or ()}
@@ -69,6 +70,23 @@ def _read_file(source: Source, path: Path) -> Dataset | None:
         raise InputError(f"{path} is not valid COCO: {cause}.") from error
     name = str(source.relative(path).with_suffix(""))
     return Dataset(tuple(images), labels, name, "coco", drops, numbers, supers)
+
+
+def _document(path: Path) -> Document | None:
+    try:
+        content = load_json(path, Document | list[Any])
+    except InputError:
+        raise
+    except ValueError:
+        plain = load_json(path)
+        content = mended(plain) if isinstance(plain, dict) and "images" in plain else None
+    if not isinstance(content, Document) or content.images is None:
+        return None
+    has_classes = content.categories is not None or content.annotations == []
+    is_boxes = has_classes or any(
+        entry.category_id is not None or entry.bbox for entry in content.annotations or ()
+    )
+    return content if is_boxes else None
 
 
 def _class_name(category: Record) -> str:
@@ -106,7 +124,7 @@ def _finder(source: Source, path: Path, split: str) -> Callable[[str], Path | No
         return {name.lower(): name for name in names} | {name: name for name in names}
 
     def within(folder: Path, name: str) -> Path | None:
-        for part in filter(None, name.split("/")):
+        for part in (part for part in name.split("/") if part not in ("", ".")):
             if not (spelled := entries(folder).get(part) or entries(folder).get(part.lower())):
                 return None
             folder = folder / spelled

@@ -1,6 +1,7 @@
 """COCO's JSON as typed records, which parse several times as fast as dicts."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -40,6 +41,21 @@ class Document(msgspec.Struct):
     annotations: list[Entry] | None = None
 
 
+def mended(plain: dict[str, Any]) -> Document:
+    """For a file that does not fit the types: a value that is no number costs only itself."""
+
+    def number(value: Any) -> float | None:
+        with suppress(TypeError, ValueError):
+            return float(value)
+        return None
+
+    for entry in plain.get("annotations") or ():
+        box = entry.get("bbox")
+        entry["bbox"] = list(map(number, box)) if isinstance(box, list) else None
+        entry.update(area=number(entry.get("area")), score=number(entry.get("score")))
+    return msgspec.convert(plain, Document)
+
+
 def column(entries: Sequence[Entry], name: str) -> list[Any]:
     return list(map(attrgetter(name), entries))
 
@@ -58,7 +74,10 @@ def amounts(entries: Sequence[Entry], name: str) -> Floats:
 
 
 def flags(entries: Sequence[Entry], name: str) -> NDArray[np.bool_]:
-    return amounts(entries, name) > 0 if is_given(entries, name) else np.zeros(len(entries), bool)
+    if not is_given(entries, name):
+        return np.zeros(len(entries), bool)
+    values, position = ids(entries, name)
+    return np.array([value.lower() in ("1", "true", "yes") for value in values])[position]
 
 
 def ids(entries: Sequence[Entry], name: str) -> tuple[list[str], Indices]:

@@ -12,7 +12,7 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.datasets.dataset import ImageInfo
 from skytally.datasets.formats.coco_types import Document, Entry, amounts, boxes, column, ids
-from skytally.datasets.names import spellings
+from skytally.datasets.names import owners
 from skytally.datasets.text import class_list, label_lines, load_json, read_text
 from skytally.errors import InputError
 from skytally.files.output import PathLike
@@ -44,13 +44,13 @@ def read_predictions(
     """
     saved = read_results(Path(path), categories)
     known = {str(picture.id): picture for picture in pictures if picture.id is not None}
-    named = {spellings(picture.name).stem: picture for picture in pictures}
+    unknown = [image for image in saved.images if not (saved.by_id and image in known)]
+    named = dict(zip(unknown, owners(unknown, [each.name for each in pictures], path), strict=True))
     parts = []
     for image in saved.images:
-        by_id = known.get(image) if saved.by_id else None
-        if not (picture := by_id or named.get(spellings(image).stem)):
+        if (position := named.get(image, -1)) is None:
             raise InputError(f"{path} has predictions for the image {image}, which is not known.")
-        parts.append(picture)
+        parts.append(pictures[position] if image in named else known[image])
     names = np.array([picture.name for picture in parts], object)
     sizes = np.reshape([(picture.width, picture.height) for picture in parts], (-1, 2))
     return saved.in_pixels(slice(None), sizes[saved.image]).with_columns(image=names[saved.image])
@@ -66,7 +66,7 @@ class Results:
     """Each box's position in `images`."""
     normalised: bool = False
     by_id: bool = False
-    listed: frozenset[str] = frozenset()
+    listed: Sequence[str] = ()
     """The images that were looked at, where the file says so."""
 
     def in_pixels(self, rows: Any, sizes: Any) -> Detections:
@@ -114,9 +114,8 @@ def _read_coco(path: Path, categories: Mapping[int, str] | None, index: Path | N
     found = _coco_boxes(rows, kind, [names.get(key, key) for key in kinds])
     found = found.with_classes(list(dict.fromkeys(names.values())) or sorted(kinds) or ["vehicle"])
     files = {str(entry["id"]): entry["file_name"] for entry in lists.images or ()}
-    listed = frozenset(spellings(name).stem for name in files.values())
     named = [files.get(key, key) for key in images]
-    return Results(found, named, image, by_id=not files, listed=listed)
+    return Results(found, named, image, by_id=not files, listed=list(files.values()))
 
 
 def _coco_boxes(rows: list[Entry], kind: Any, names: list[str]) -> Detections:

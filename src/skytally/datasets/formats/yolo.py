@@ -17,7 +17,7 @@ from skytally.datasets.formats.lines import write_label_files
 from skytally.datasets.formats.records import Sidecar, write_sidecar
 from skytally.datasets.labels import horizontal_boxes
 from skytally.datasets.source import Listing, Source, leaves_dataset
-from skytally.datasets.text import class_list, label_lines, read_text, records
+from skytally.datasets.text import NUMBER, class_list, label_lines, read_text, records
 from skytally.errors import InputError
 from skytally.files.suffixes import IMAGE_SUFFIXES
 
@@ -87,7 +87,7 @@ def _text(value: Any) -> str:
 
 def _lists_names(path: Path) -> bool:
     """Whether a file such as `classes.txt` is that, and not the labels of an image so called."""
-    return any(len(fields) < 5 for _, fields in records(read_text(path)))
+    return any(len(row) < 5 or not NUMBER.fullmatch(row[0]) for _, row in records(read_text(path)))
 
 
 def _class_names(source: Source, config: dict[str, Any]) -> dict[int, str]:

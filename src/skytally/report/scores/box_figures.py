@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from skytally.evaluation.boxes import Breakdown
 from skytally.evaluation.verdicts import RECALLS
-from skytally.report.style import PAGE_IN, chart
+from skytally.report.style import PAGE_IN, chart, panel_title
 
 _FILLS = ("#ffffff", "#e4e8ee", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#f0c040")
 _PANELS_PER_ROW = 3
@@ -29,6 +29,7 @@ def breakdown_figure(breakdowns: Mapping[str, Breakdown]) -> Figure:
                 label = f"{stage} {ap:.3f}"
                 band = RECALLS, floors[step], floors[step + 1]
                 axes.fill_between(*band, fc=_FILLS[step], ec="#1c2430", lw=0.5, label=label)
-            axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Recall", ylabel="Precision", title=title)
+            axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Recall", ylabel="Precision")
+            axes.set_title(panel_title(title, _PANELS_PER_ROW))
             axes.legend(loc="upper center", bbox_to_anchor=(0.47, -0.26), ncols=2, **_TIGHT)
     return figure

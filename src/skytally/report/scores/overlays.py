@@ -20,7 +20,7 @@ from skytally.boxes import Detections
 from skytally.detectors import Image
 from skytally.imagery.pixels import Rect
 from skytally.report.page import data_uri
-from skytally.report.style import chart
+from skytally.report.style import chart, panel_title
 
 _LOOKS: dict[str, dict[str, Any]] = {
     "found": {"colour": "#00e5ff", "width": 0.5},
@@ -109,13 +109,15 @@ def _side_by_side(image: MarkedImage, rect: Rect) -> Figure:
         for axes in (bare, *others):
             axes.imshow(rgb, extent=(rect.x0, rect.x1, rect.y1, rect.y0), interpolation="bicubic")
             axes.set_axis_off()
-        bare.set_title(Path(image.name).name[:40])
+        bare.set_title(panel_title(Path(image.name).name[:80], columns))
         for axes, (model, marks) in zip(others, image.marks.items(), strict=True):
             _, false, missed = (
                 _draw(axes, part, rect, dot_px, **look)
                 for part, look in zip(marks, _LOOKS.values(), strict=True)
             )
-            axes.set_title(f"{model[:28]}: {false} false, {missed} missed")
+            axes.set_title(
+                panel_title(f"{model}: {false}\xa0false,\xa0{missed}\xa0missed", columns)
+            )
         keys = [Patch(fc=look["colour"], ec="#1c2430", lw=0.5) for look in _LOOKS.values()]
         figure.legend(keys, list(_LOOKS), loc="outside lower center", ncols=3)
     return figure
