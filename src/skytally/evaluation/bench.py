@@ -145,7 +145,7 @@ class Bench:
             if not (own.any() or self.has_labels):
                 raise InputError(NONE_FITS)
             table["stated"] = table["stated"].where(own)
-            unseen = pd.DataFrame({"zone": np.setdiff1d(zones.names, table["zone"])})
+            unseen = pd.DataFrame({"zone": sorted(set(zones.names) - set(table["zone"]))})
             table = pd.concat([table, unseen.assign(status="not_imaged")], ignore_index=True)
         countable = table["status"].isin(["ok", "partial"])
         claimed = table["zone"].where(countable & table["stated"].notna())

@@ -17,7 +17,7 @@ from skytally.datasets import Dataset
 from skytally.datasets.cdsi import SMALL_PX2
 from skytally.datasets.dataset import SPLITS
 from skytally.datasets.statistics import box_sides_px, lengths_m, places
-from skytally.report.style import COLOURS, GUIDE, PAGE_IN, chart, legend_columns, series
+from skytally.report.style import COLOURS, GUIDE, PAGE_IN, chart, fitted_legend, series
 
 _MOST_CLASSES = 25
 _MOST_PLACES = 6
@@ -70,7 +70,7 @@ def _legend(figure: Figure, names: Sequence[str], lines: bool = False) -> None:
 
     styles = [_line(n) if lines else {**series(n), "linestyle": ""} for n in range(len(names))]
     handles = [Line2D([], [], **style) for style in styles]
-    figure.legend(handles, names, loc="outside upper center", ncols=legend_columns(names))
+    fitted_legend(figure, names, handles, names, above=True)
 
 
 def class_figure(classes: pd.DataFrame) -> Figure | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import textwrap
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +20,7 @@ PAGE_IN = 7.1
 MARKERS = "os^Dv<>PX"
 GUIDE: dict[str, Any] = {"color": "#7a8494", "linewidth": 0.8, "zorder": 1}
 
+_ROW_IN = 0.19
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -56,11 +57,18 @@ def save_figures(figures: Mapping[str, Figure], folder: Path) -> dict[str, str]:
     return sources
 
 
-def legend_columns(names: Collection[str]) -> int:
-    """As many as fit side by side on the page."""
-    return min(len(names), max(84 // (max(map(len, names)) + 7), 1))
+def fitted_legend(
+    figure: Figure, names: Collection[str], *entries: Any, above: bool = False
+) -> None:
+    """In as many columns as fit the page. The figure grows by each further row."""
+    columns = min(len(names), max(84 // (max(map(len, names)) + 7), 1))
+    place: Any = "outside upper center" if above else "outside lower center"
+    figure.legend(*entries, loc=place, ncols=columns)
+    figure.set_figheight(figure.get_figheight() + _ROW_IN * ((len(names) - 1) // columns))
 
 
 def panel_title(name: str, panels: int) -> str:
     """Broken into lines that fit one of so many panels in a row."""
-    return "\n".join(textwrap.wrap(name, 72 // panels))
+    return "\n".join(
+        re.findall(rf".{{1,{72 // panels}}}(?:$|(?<=[-_ /]))|.{{{72 // panels}}}", name)
+    )

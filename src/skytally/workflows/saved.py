@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from skytally.boxes import Detections
 from skytally.boxes.ground import measured
 from skytally.datasets.formats.results import is_in_pixels
+from skytally.datasets.names import owners
 from skytally.errors import InputError
 from skytally.files.output import PathLike
 from skytally.files.vehicles import as_detections, write_detections
@@ -34,11 +35,15 @@ class SavedVehicles:
         self._scope = self._saved.scope
         self._is_vector = not is_in_pixels(self._path)
         self._scenes: list[str] = []
+        self._sought: set[str] = set()
         self._used = False
 
     def check(self, scenes: Sequence[str], zones: Sequence[str] | None) -> None:
         """Before the run. `zones` are the `zone_digests` of what will be counted."""
         self._saved.check(scenes)
+        if self._scope is not None:
+            own = owners(self._scope.scenes, scenes, self._path)
+            self._sought = {scenes[position] for position in own if position is not None}
         counted = self._scope.zones if self._scope else None
         if counted is not None and (zones is None or set(zones) - set(counted)):
             raise InputError(
@@ -49,7 +54,7 @@ class SavedVehicles:
     def on(self, scan: Scan) -> Detections:
         """The vehicles in the scene's frame, on the ground that it shows."""
         grid = scan.grid
-        if self._scope is not None and scan.windows and scan.name not in self._scope.scenes:
+        if self._scope is not None and scan.windows and scan.name not in self._sought:
             raise InputError(f"{self._path} is not about the scene {scan.name}. Detect on it too.")
         found = self._saved.for_scene(scan.name, grid.width, grid.height)
         if found.crs is None:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from skytally.evaluation.contest import Contest
 from skytally.report.scores.box_figures import breakdown_figure
 from skytally.report.scores.count_figures import zone_figures
-from skytally.report.style import GUIDE, PAGE_IN, chart, legend_columns, series
+from skytally.report.style import GUIDE, PAGE_IN, chart, fitted_legend, series
 
 _TITLES = {
     "mean_abs_rel_error": "Mean absolute relative error",
@@ -65,7 +65,7 @@ def _confidence(contest: Contest) -> Figure:
                 axes.set_ylim(-min(top, 1) if key == "global_rel_error" else 0, top)
             if key == "global_rel_error":
                 axes.axhline(0, **GUIDE)
-        figure.legend(loc="outside lower center", ncols=legend_columns(contest.runs))
+        fitted_legend(figure, contest.runs)
     return figure
 
 
@@ -99,5 +99,5 @@ def _tiling(contest: Contest) -> Figure:
             axes.set(xlabel="Tile size and overlap", xlim=(-0.5, len(labels) - 0.5))
             axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
             _name_y(axes, key)
-        figure.legend(loc="outside lower center", ncols=legend_columns(contest.runs))
+        fitted_legend(figure, contest.runs)
     return figure

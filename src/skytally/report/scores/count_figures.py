@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from skytally.report.style import GUIDE, PAGE_IN, chart, legend_columns, series
+from skytally.report.style import GUIDE, PAGE_IN, chart, fitted_legend, series
 
 MOST_NAMED_ZONES = 40
 
@@ -79,4 +79,4 @@ def _relative_error_axis(axes: Axes) -> None:
 
 def _legend(figure: Figure, zones: pd.DataFrame) -> None:
     if zones["model"].nunique() > 1:
-        figure.legend(loc="outside lower center", ncols=legend_columns(zones["model"].unique()))
+        fitted_legend(figure, zones["model"].unique())

@@ -102,22 +102,23 @@ def _side_by_side(image: MarkedImage, rect: Rect) -> Figure:
     columns = 2 if panels == 4 else min(panels, 3)
     rows = math.ceil(panels / columns)
     width_in = _FIGURE_IN / columns
-    height_in = width_in + 0.25
+    breaks = max(
+        panel_title(name, columns).count("\n") for name in (*image.marks, image.name[-60:])
+    )
+    height_in = width_in + 0.5 + 0.22 * breaks
     rgb, dot_px = image.read(rect), _vehicle_px(image) / 2
     with chart(_FIGURE_IN, height_in * rows + 0.3) as figure:
         bare, *others = (figure.add_subplot(rows, columns, n + 1) for n in range(panels))
         for axes in (bare, *others):
             axes.imshow(rgb, extent=(rect.x0, rect.x1, rect.y1, rect.y0), interpolation="bicubic")
             axes.set_axis_off()
-        bare.set_title(panel_title(Path(image.name).name[:80], columns))
+        bare.set_title(panel_title(image.name[-60:], columns))
         for axes, (model, marks) in zip(others, image.marks.items(), strict=True):
             _, false, missed = (
                 _draw(axes, part, rect, dot_px, **look)
                 for part, look in zip(marks, _LOOKS.values(), strict=True)
             )
-            axes.set_title(
-                panel_title(f"{model}: {false}\xa0false,\xa0{missed}\xa0missed", columns)
-            )
+            axes.set_title(f"{panel_title(model, columns)}\n{false} false, {missed} missed")
         keys = [Patch(fc=look["colour"], ec="#1c2430", lw=0.5) for look in _LOOKS.values()]
         figure.legend(keys, list(_LOOKS), loc="outside lower center", ncols=3)
     return figure
