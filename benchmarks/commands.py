@@ -145,6 +145,8 @@ for folder, call in zip(sys.argv[1::2], sys.argv[2::2]):
 print("\\n", time.perf_counter() - start)
 """
 QUICK_S = 3
+PEER_TOO_SLOW = {("dataset tile", "large")}
+"""SAHI tests every label against every tile."""
 
 
 def best_of_a_few(run):
@@ -179,7 +181,7 @@ def row(name, folder, peers):
         f"{function.seconds:.3g}",
         f"{ours.peak_mb:.0f}",
     ]
-    if not (peers and case.peer):
+    if not (peers and case.peer) or (name, folder.name) in PEER_TOO_SLOW:
         return [*cells, "", "", "", ""]
     if case.command:
         peer = best_of_a_few(lambda: timed(HERE / "peers.py", *filled(case.job, folder).split()))

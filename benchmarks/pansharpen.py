@@ -36,7 +36,6 @@ bands = "".join(f'<SpectralBand dstBand="{n}">{source("ms", n)}</SpectralBand>' 
 vrt = ('<VRTDataset subClass="VRTPansharpenedDataset"><PansharpeningOptions><NumThreads>ALL_CPUS'
        f'</NumThreads><PanchroBand>{source("pan", 1)}</PanchroBand>{bands}'
        '</PansharpeningOptions></VRTDataset>')
-rasterio.env.set_gdal_config("COG_TMP_COMPRESSION", "NONE")
 rasterio.shutil.copy(vrt, f"{sys.argv[1]}/gdal.tif", driver="COG", compress="DEFLATE", level=1,
                      predictor="YES", overview_resampling="AVERAGE", num_threads="ALL_CPUS")
 """

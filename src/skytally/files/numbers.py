@@ -16,9 +16,10 @@ def numbers(values: pd.Series, *, whole: bool = False) -> pd.Series:
     """
     if values.dtype.kind in "iuf":
         return values.astype(float)
-    text = (
-        values.astype("string").fillna("").str.normalize("NFKC").str.strip().str.replace("−", "-")
-    )
+    text = values.astype("string").fillna("")
+    if text.str.fullmatch("[0-9]{1,15}").all():
+        return text.astype(float)
+    text = text.str.normalize("NFKC").str.strip().str.replace("−", "-")
     spaced = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{_SPACERS}\d{{3}})+(?:[.,]\d*)?")
     text = text.where(~spaced, text.str.replace(_SPACERS, "", regex=True))
     decimal = _decimal_mark(text[text.str.fullmatch(r"[+-]?[\d.,]+")], values, whole)

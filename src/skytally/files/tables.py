@@ -16,6 +16,7 @@ import python_calamine
 from skytally.errors import InputError
 from skytally.files.limits import check_file, check_sheets
 from skytally.files.output import PathLike
+from skytally.machine import collector_paused
 
 MAX_TABLE_MB = 50
 MAX_SHEET_CELLS = 50_000_000
@@ -92,6 +93,7 @@ def _separated(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
         yield separator, csv.reader(text, delimiter=separator, skipinitialspace=True)
 
 
+@collector_paused()
 def _frame(
     path: Path, first: list[str], rows: Iterable[tuple[int, list[str]]], separator: str
 ) -> pd.DataFrame:
@@ -102,15 +104,16 @@ def _frame(
         raise InputError(f"{path} has the column {min(repeated)!r} twice. Rename one.")
     records = {}
     for number, row in rows:
-        cells = [value.strip() for value in row] + [""] * (len(header) - len(row))
+        cells = [*map(str.strip, row), *[""] * (len(header) - len(row))]
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, row {number}, has more values than the header has columns. "
                 f"Put quotes round values that contain {separator!r}."
             )
         if any(cells) and cells != header:
-            records[number] = [_unguarded(cells[index]) for index in named]
-    frame = pd.DataFrame(list(records.values()), list(records), list(named.values()), dtype=str)
+            records[number] = cells[: len(header)]
+    frame = pd.DataFrame(list(records.values()), list(records), range(len(header)), dtype=str)
+    frame = frame[list(named)].rename(columns=named).apply(_unguarded)
     frame.attrs.update(path=str(path), separator=separator)
     return frame
 
@@ -126,9 +129,10 @@ def _guarded(value: object) -> object:
     return f"'{value}" if risky and not re.fullmatch(r"-[\d.]+", str(value)) else value
 
 
-def _unguarded(value: str) -> str:
-    guarded = value.startswith("'") and value.lstrip("' ").startswith(_FORMULA_STARTS)
-    return value[1:] if guarded else value
+def _unguarded(text: pd.Series) -> pd.Series:
+    if not (quoted := text.str.startswith("'")).any():
+        return text
+    return text.mask(quoted & text.str.lstrip("' ").str.startswith(_FORMULA_STARTS), text.str[1:])
 
 
 def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
