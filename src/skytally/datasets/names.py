@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from skytally.errors import InputError
 from skytally.files.suffixes import IMAGE_SUFFIXES
@@ -10,18 +9,15 @@ from skytally.files.suffixes import IMAGE_SUFFIXES
 _ENDINGS = (*IMAGE_SUFFIXES, ".txt")
 
 
-class Spellings(NamedTuple):
-    """In lower case, the fullest first."""
+def name_parts(name: object) -> tuple[tuple[str, ...], str]:
+    """In lower case: the folders and stem, and the extension."""
+    *folders, last = str(name).lower().replace("\\", "/").removeprefix("./").split("/")
+    stem = last.rpartition(".")[0] if last.endswith(_ENDINGS) else last
+    return (*folders, stem), last[len(stem) :]
 
-    path: str
-    name: str
-    stem: str
 
-
-def spellings(name: object) -> Spellings:
-    path = str(name).lower().replace("\\", "/").removeprefix("./")
-    last = path.rpartition("/")[2]
-    return Spellings(path, last, last.rpartition(".")[0] if last.endswith(_ENDINGS) else last)
+def stem_of(name: object) -> str:
+    return name_parts(name)[0][-1]
 
 
 def owners(names: Sequence[object], images: Sequence[object], source: object) -> list[int | None]:
@@ -29,7 +25,7 @@ def owners(names: Sequence[object], images: Sequence[object], source: object) ->
 
     Folders and extensions count only among namesakes, such as `2016/lot` and `2018/lot`.
     """
-    known, given = list(map(_parts, images)), list(map(_parts, names))
+    known, given = list(map(name_parts, images)), list(map(name_parts, names))
     whole, ending_in, alike = defaultdict(list), defaultdict(list), defaultdict(set)
     for position, (parts, _) in enumerate(known):
         whole[parts].append(position)
@@ -58,9 +54,3 @@ def owners(names: Sequence[object], images: Sequence[object], source: object) ->
             )
         result.append(fits[0] if fits else None)
     return result
-
-
-def _parts(name: object) -> tuple[tuple[str, ...], str]:
-    """The folders and stem, and the extension."""
-    path, last, stem = spellings(name)
-    return (*path.split("/")[:-1], stem), last[len(stem) :]

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.names import spellings
+from skytally.datasets.names import name_parts
 from skytally.errors import DataWarning, InputError
 from skytally.files.output import PathLike
 
@@ -49,8 +49,8 @@ def on_common_ground(first: Dataset, second: Dataset) -> tuple[Dataset, Dataset]
 
 def _keys(name: str) -> tuple[str, str]:
     """A name with its folders, joined as the flat formats join them, and without."""
-    path, _, stem = spellings(name)
-    return "_".join([*path.split("/")[:-1], stem]), stem
+    parts, _ = name_parts(name)
+    return "_".join(parts), parts[-1]
 
 
 def _positions(dataset: Dataset, names: Sequence[str], where: str) -> list[int | None]:

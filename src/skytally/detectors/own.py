@@ -16,6 +16,7 @@ from skytally.errors import ModelError
 _SAME_IOU = 0.7
 """Above what the horizontal boxes of two slanted buses, side by side, have in common."""
 _LONGEST_VEHICLE_M = 40
+_NO_NUMBERS = "only boxes or scores that are not numbers."
 _TELLING = 5
 """Fewer boxes than this can be odd by chance."""
 
@@ -56,9 +57,9 @@ class OwnDetector:
 
     def _vehicles(self, found: Detections) -> Detections:
         found = self._in_own_classes(found)
-        if len(found) and (fault := self._fault(found)):
-            raise ModelError(f"{self.spec.name} gave {fault}")
         usable = np.isfinite(found.corners).all((1, 2)) & np.isfinite(found.score)
+        if len(found) and (fault := self._fault(found) if usable.any() else _NO_NUMBERS):
+            raise ModelError(f"{self.spec.name} gave {fault}")
         return nms(replace(found[usable], columns={}), _SAME_IOU)
 
     def _in_own_classes(self, found: Detections) -> Detections:
@@ -77,8 +78,6 @@ class OwnDetector:
 
     def _fault(self, found: Detections) -> str | None:
         spec, score = self.spec, found.score
-        if not (np.isfinite(found.corners).all((1, 2)) & np.isfinite(score)).any():
-            return "only boxes or scores that are not numbers."
         if len(wrong := score[(score < 0) | (score > 1 + 1e-3)]):
             return f"a score of {wrong[0]:g}. Give 0 to 1."
         if len(found) > 1 and found.area.any() and np.abs(found.corners).max() <= 1.5:

@@ -10,14 +10,14 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from skytally.errors import ImageryError, InputError
-from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES, VECTOR_SUFFIXES
+from skytally.files.suffixes import SCENE_SUFFIXES, VECTOR_SUFFIXES
 from skytally.imagery import clouds
 from skytally.imagery.clouds import CloudMask, Masks, MaskSource
 from skytally.imagery.dates import agree, date_in_folders, date_in_name, parse_date
 from skytally.imagery.metadata import file_path
 from skytally.imagery.source import SceneSource
 
-_ENDINGS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES, *VECTOR_SUFFIXES)
+_ENDINGS = (*SCENE_SUFFIXES, *VECTOR_SUFFIXES)
 _WEATHER = re.compile(r"cloud|snow|shadow|haze|smoke|fog|udm")
 _DIGITS = re.compile(r"\d+")
 
@@ -60,6 +60,10 @@ class PairedMasks:
         scenes: Sequence[SceneSource],
         date_of: Callable[[SceneSource], str | None],
     ) -> None:
+        self._general: list[CloudMask] = []
+        self._own: dict[str, list[Callable[[], CloudMask]]] = {}
+        if not masks:
+            return
         self._scenes, self._date_of = scenes, date_of
         self._stems = [_words(file_path(scene.href).stem) for scene in scenes]
         self._names = [_words(scene.name) for scene in scenes]
@@ -85,7 +89,6 @@ class PairedMasks:
                 "`scene` or `date` field. Rename that, or leave out --mask."
             )
         self._general = [piece.read() for piece in pieces if piece.scenes is None]
-        self._own: dict[str, list[Callable[[], CloudMask]]] = {}
         for read, positions in pieces:
             for position in positions or ():
                 self._own.setdefault(scenes[position].name, []).append(read)

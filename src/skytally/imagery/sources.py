@@ -15,13 +15,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from skytally.errors import InputError
-from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES
+from skytally.files.suffixes import SCENE_SUFFIXES
 from skytally.imagery import stac
 from skytally.imagery.dates import date_in_folders
 from skytally.imagery.metadata import file_path, stac_document
 from skytally.imagery.source import SceneSource
 
-_RASTERS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES)
 _JSON = (".json", ".geojson")
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".jgw", ".pgw", ".wld", ".prj", ".imd", ".rpb")
 _MASK_ENDING = re.compile(r"(?<=.)[-_. ](clouds?|snow|(cloud[-_ ]?)?mask)\.\w+$", re.IGNORECASE)
@@ -70,7 +69,9 @@ def _expand(given: Any, asset: str | None) -> Iterator[SceneSource]:
 def _from_text(text: str, asset: str | None) -> Iterable[SceneSource]:
     path = file_path(text)
     if stac.is_url(text):
-        is_api = {"collections", "search"} & set(path.parts) and path.suffix.lower() not in _RASTERS
+        is_api = {"collections", "search"} & set(
+            path.parts
+        ) and path.suffix.lower() not in SCENE_SUFFIXES
         is_stac = path.suffix.lower() in _JSON or (is_api and "assets" not in path.parts)
         return stac.scenes_in(text, asset) if is_stac else [_plain(text)]
     if "://" in text or text.startswith("/vsi"):
@@ -107,7 +108,9 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _among(candidates: Iterable[Path], given: str, asset: str | None) -> list[SceneSource]:
     """The scenes among files. A raster that a STAC item or VRT there stands for is not another."""
     files = list(dict.fromkeys(candidates))
-    rasters = [f for f in files if f.suffix.lower() in _RASTERS and not _NOT_SCENES.search(f.name)]
+    rasters = [
+        f for f in files if f.suffix.lower() in SCENE_SUFFIXES and not _NOT_SCENES.search(f.name)
+    ]
     stems = {raster.with_suffix("") for raster in rasters}
     rasters = [f for f in rasters if f.with_name(_MASK_ENDING.sub("", f.name)) not in stems]
     sources, parts = [], []

@@ -50,9 +50,10 @@ def fitted_to(
     options: ScanOptions, interval: Interval, name: str, conf: float | None
 ) -> Calibration:
     """A calibration for runs like this one."""
-    if conf is None and _setup(options)["model"] == _SAVED:
+    setup = _setup(options)
+    if conf is None and setup["model"] == _SAVED:
         conf = own_conf(options)  # `--detections` would count every score
-    return Calibration(interval, name, _setup(options), conf)
+    return Calibration(interval, name, setup, conf)
 
 
 def own_conf(options: ScanOptions) -> float | None:

@@ -25,7 +25,7 @@ from skytally.evaluation.contest import CONFS, Contest, Run
 from skytally.evaluation.frames import Match
 from skytally.pipeline import Failure, Input, Plan, scan_scenes
 from skytally.workflows.comparison import Comparison
-from skytally.workflows.dataset_scenes import is_same_place, scenes_to_test, split_of
+from skytally.workflows.dataset_scenes import is_same_place, scenes_to_test, sole, split_of
 from skytally.workflows.ensemble import Ensemble
 from skytally.workflows.inputs import Scenes, scene_inputs, scene_sources
 from skytally.workflows.naming import named
@@ -135,7 +135,7 @@ def compare(
 
 def _dataset_in(scenes: Scenes) -> Truth | None:
     """The one thing given as scenes, if it is labelled."""
-    given = scenes[0] if isinstance(scenes, list | tuple) and len(scenes) == 1 else scenes
+    given = sole(scenes)
     if isinstance(given, str | os.PathLike):
         if not (glob.has_magic(str(given)) or "://" in str(given) or Path(given).exists()):
             raise InputError(f"{given} does not exist.")

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 import warnings
 import zlib
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from html import escape
 from itertools import islice
@@ -40,6 +39,7 @@ from skytally.imagery.sources import find_scenes
 from skytally.machine import cores
 from skytally.pipeline import detect_scenes
 from skytally.progress import progress_bar
+from skytally.threads import ahead
 
 LABELS_FILE = "labels.gpkg"
 MAX_CHIP_PX = 8192
@@ -88,26 +88,24 @@ def sample_chips(
     cutter = _Cutter(size_px, seed, detector, keep_empty)
     images: list[ImageInfo] = []
     labels = [Detections.empty(detector.spec.classes if detector else ("vehicle",))]
-    writing: deque[Future[None]] = deque()
-    with (
-        staged_dataset(output, overwrite) as folder,
-        progress_bar("Cutting", count) as advance,
-        ThreadPoolExecutor(cores()) as threads,
-    ):
+
+    def cut(folder: Path) -> Iterator[tuple[ImageInfo, Image, Path]]:
         # The smallest scenes go first, so that larger ones can make up for what they lack.
         for done, (source, facts, _) in enumerate(sorted(fit, key=lambda entry: entry[2])):
             quota = -(-(count - len(images)) // (len(fit) - done))
             with open_scene(source, **settings) as scene:  # type: ignore[arg-type]
                 for image, rgb, found in cutter.chips(scene, facts, quota):
-                    place = folder / WRITERS[to].image_place(image)
-                    writing.append(threads.submit(_write_chip, image, rgb, place))
-                    if len(writing) > _BATCH:
-                        writing.popleft().result()
                     images.append(image)
                     labels.append(found)
-                    advance(1)
-        for write in writing:
-            write.result()
+                    yield image, rgb, folder / WRITERS[to].image_place(image)
+
+    with (
+        staged_dataset(output, overwrite) as folder,
+        progress_bar("Cutting", count) as advance,
+        ThreadPoolExecutor(cores()) as threads,
+    ):
+        for _ in ahead(threads, lambda chip: _write_chip(*chip), cut(folder), _BATCH):
+            advance(1)
         if not images:
             held = " and holds a vehicle" if cutter.empty else ""
             raise InputError(f"No chip of {size_px} px lacks no pixel{held}. Try a smaller --size.")

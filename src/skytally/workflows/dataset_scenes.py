@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from skytally.datasets import Dataset, ImageInfo
-from skytally.datasets.names import owners, spellings
+from skytally.datasets.names import owners, stem_of
 from skytally.errors import DataWarning, InputError
 from skytally.imagery.source import SceneSource
 
@@ -23,10 +23,10 @@ def scenes_to_test(
     """The images of `split`; by default of the test split, else of `val`, else all. If scenes
     were `found`, just those of them, with the pixel size that the dataset states."""
     images = list((dataset if split is None else dataset.asked_split(split)).images)
-    stems = Counter(spellings(image.name).stem for image in dataset.images)
+    stems = Counter(stem_of(image.name) for image in dataset.images)
 
     def name(image: ImageInfo, short: str) -> str:
-        return short if stems[spellings(image.name).stem] == 1 else image.name
+        return short if stems[stem_of(image.name)] == 1 else image.name
 
     if found is None:
         images = _held_out(images)
@@ -62,9 +62,14 @@ def split_of(scenes: list[SceneSource], dataset: Dataset) -> str:
     return splits.pop() if len(splits) == 1 else ""
 
 
+def sole(scenes: Any) -> Any:
+    """The item of a list of one, which is how the command line gives a single scene."""
+    return scenes[0] if isinstance(scenes, list | tuple) and len(scenes) == 1 else scenes
+
+
 def is_same_place(scenes: Any, truth: Any) -> bool:
     """Whether `scenes` just names the dataset again."""
-    given = scenes[0] if isinstance(scenes, list | tuple) and len(scenes) == 1 else scenes
+    given = sole(scenes)
     both_paths = all(isinstance(each, str | os.PathLike) for each in (given, truth))
     return given is truth or (both_paths and Path(given).resolve() == Path(truth).resolve())
 

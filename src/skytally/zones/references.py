@@ -5,11 +5,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from skytally.files.suffixes import PICTURE_SUFFIXES, RASTER_SUFFIXES
+from skytally.files.suffixes import SCENE_SUFFIXES
 from skytally.files.tables import as_text, column_key
 from skytally.imagery.dates import agree, date_in_name, parse_date
 
-_ENDINGS = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES)
 NONE_FITS = (
     "No scene here is the one that the zone file's `scene` or `date` gives for its references. "
     "Count that scene, or rename the column if it means something else."
@@ -20,14 +19,14 @@ def own_view(zone_file: pd.DataFrame, scene: pd.Series, date: pd.Series) -> pd.S
     """Which rows are of the scene that their reference was counted on, as the zone file's
     `scene` or `date` says. Beside a `scene`, a `date` that fits no row means something else.
     """
-    columns = {column_key(name): as_text(values) for name, values in zone_file.items()}
+    columns = {column_key(name): values for name, values in zone_file.items()}
     fitting, taken = pd.Series(True, zone_file.index), as_text(date)
     if "scene" in columns:
         fitting &= np.array(
-            list(map(cache(_is_scene), columns["scene"], as_text(scene), taken)), bool
+            list(map(cache(_is_scene), as_text(columns["scene"]), as_text(scene), taken)), bool
         )
     if "date" in columns:
-        named = columns["date"].map(cache(parse_date))
+        named = as_text(columns["date"]).map(cache(parse_date))
         fits = pd.Series(map(_may_agree, named, taken), named.index, bool)
         fitting &= fits if fits.any() or "scene" not in columns else True
     return fitting
@@ -45,7 +44,7 @@ def _may_agree(first: object, second: str) -> bool:
 
 def _stem(name: str) -> str:
     stem, dot, ending = name.lower().rpartition(".")
-    return stem if dot + ending in _ENDINGS else name.lower()
+    return stem if dot + ending in SCENE_SUFFIXES else name.lower()
 
 
 def own_view_in_table(table: pd.DataFrame) -> pd.Series:
