@@ -113,3 +113,11 @@ def test_one_bad_box_and_other_json_cost_a_coco_dataset_nothing_else(tmp_path, b
     with pytest.warns(DataWarning, match="no usable coordinates"):
         labels = read_dataset(tmp_path).labels
     assert (labels.xyxy.tolist(), labels.columns["ignore"].any()) == ([[1, 2, 4, 6]], False)
+
+
+@pytest.mark.parametrize(("value", "is_set"), [(2, True), ("1", True), (True, True), (-1, False)])
+def test_a_coco_flag_is_set_by_any_number_above_zero(tmp_path, value, is_set):
+    content = json.loads((path := coco(tmp_path)).read_text())
+    content["annotations"][0]["difficult"] = value
+    path.write_text(json.dumps(content))
+    assert read_dataset(path).labels.columns["difficult"].tolist() == [is_set]

@@ -43,17 +43,17 @@ class Document(msgspec.Struct):
 
 def mended(plain: dict[str, Any]) -> Document:
     """For a file that does not fit the types: a value that is no number costs only itself."""
-
-    def number(value: Any) -> float | None:
-        with suppress(TypeError, ValueError):
-            return float(value)
-        return None
-
     for entry in plain.get("annotations") or ():
         box = entry.get("bbox")
-        entry["bbox"] = list(map(number, box)) if isinstance(box, list) else None
-        entry.update(area=number(entry.get("area")), score=number(entry.get("score")))
+        entry["bbox"] = list(map(_number, box)) if isinstance(box, list) else None
+        entry.update(area=_number(entry.get("area")), score=_number(entry.get("score")))
     return msgspec.convert(plain, Document)
+
+
+def _number(value: Any) -> float | None:
+    with suppress(TypeError, ValueError):
+        return float(value)
+    return None
 
 
 def column(entries: Sequence[Entry], name: str) -> list[Any]:
@@ -77,7 +77,8 @@ def flags(entries: Sequence[Entry], name: str) -> NDArray[np.bool_]:
     if not is_given(entries, name):
         return np.zeros(len(entries), bool)
     values, position = ids(entries, name)
-    return np.array([value.lower() in ("1", "true", "yes") for value in values])[position]
+    is_set = [value.lower() in ("true", "yes") or (_number(value) or 0) > 0 for value in values]
+    return np.array(is_set)[position]
 
 
 def ids(entries: Sequence[Entry], name: str) -> tuple[list[str], Indices]:
