@@ -17,7 +17,7 @@ import shapely
 from timing import big_scene, skytally, table
 
 from skytally import Detections
-from skytally.zones import assign
+from skytally.zones import assign_vehicles
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from servers import FileServer
@@ -61,7 +61,7 @@ def assignment(_):
     for rule in ("centroid", "intersects"):
         fresh = shapely.from_wkb(shapely.to_wkb(zones))
         start = time.perf_counter()
-        ours = assign(found, fresh, rule)
+        ours = assign_vehicles(found, fresh, rule)
         middle = time.perf_counter()
         theirs = gpd.sjoin(
             boxes.set_geometry(boxes.centroid) if rule == "centroid" else boxes, frame.copy()

@@ -38,7 +38,7 @@ with rasterio.open(target, "w", **profile, zlevel=1, num_threads="all_cpus") as 
 """
 EXPORT = """
 import sys
-from skytally.imports import import_without
+from skytally.runtime import import_without
 import_without("openvino", "openvino_telemetry")
 from ultralytics import YOLO
 YOLO(sys.argv[1]).export(format="openvino", imgsz=640)

@@ -44,7 +44,7 @@ def vehicles_and_zones(size):
     import shapely
 
     import skytally
-    from skytally.files.vehicles import write_detections
+    from skytally.results.vehicles import write_detections
 
     side_m, n, rng = size.side_px * 0.3, size.zones_a_side, np.random.default_rng(size.side_px)
     found = skytally.detect("scene.tif")

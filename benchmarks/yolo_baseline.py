@@ -94,7 +94,7 @@ def train(folder, minutes):
 
 
 def report(weights, epochs, minutes):
-    from skytally.cli import build_app
+    from skytally.cli.app import build_app
 
     found = weights.with_name("found.gpkg")
     scenes = map(str, sorted(VEHICLES.glob("val/scenes/*.tif")))

@@ -21,7 +21,7 @@ def cli(monkeypatch, capsys):
     """Run the command in this process; gives its exit code, stdout and stderr."""
     from types import SimpleNamespace
 
-    from skytally.cli import main
+    from skytally.cli.app import main
 
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["skytally", *map(str, arguments)])

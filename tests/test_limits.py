@@ -57,14 +57,14 @@ def attempts():
     import geopandas as gpd
     import numpy as np
     import shapely
+    from skytally.api.saved_predictions import SavedPredictions
 
     from skytally import Calibration, load_detector, open_scene, read_zones
+    from skytally.api.dataset_sample import sample_chips
+    from skytally.api.evaluate_counts import evaluate_counts
     from skytally.datasets import read_dataset, tile_dataset
     from skytally.imagery.sources import find_scenes
-    from skytally.workflows.dataset_sample import sample_chips
-    from skytally.workflows.evaluate_counts import evaluate_counts
-    from skytally.workflows.saved_predictions import SavedPredictions
-    from skytally.workflows.study.file import read_study
+    from skytally.study.file import read_study
 
     def tiles(count):
         image = {"id": 1, "file_name": "a.png", "width": 64 * (count + 1), "height": 64}
@@ -127,8 +127,8 @@ def test_input_past_a_limit_is_refused_with_that_limit(outcomes, name):
 
 
 def test_the_other_limits_are_as_stated():
+    from skytally.api.dataset_embed import MAX_IMAGES
     from skytally.datasets.source import MAX_FILES
-    from skytally.workflows.dataset_embed import MAX_IMAGES
 
     assert [LIMITS[name] for name in sorted(NOT_TRIED)] == [MAX_FILES, MAX_IMAGES]
 

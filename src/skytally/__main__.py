@@ -1,4 +1,4 @@
-from skytally.cli import main
+from skytally.cli.app import main
 from skytally.cli.process import run_as_program
 
 

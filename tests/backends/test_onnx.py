@@ -6,7 +6,7 @@ import pytest
 from skytally.detectors.load import load_detector
 from skytally.errors import InputError, ModelError
 from skytally.imagery import open_scene
-from skytally.pipeline import detect_scenes
+from skytally.pipeline.run import detect_scenes
 
 from .red_models import BLUE, GREEN, RED, crowd, picture, write_onnx, write_scene
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from skytally.api.saved_predictions import SavedPredictions, is_saved
 
 from skytally.boxes import Detections
 from skytally.datasets import ImageInfo
 from skytally.datasets.formats.results import read_predictions
 from skytally.errors import InputError
-from skytally.files.vehicles import write_detections
-from skytally.workflows.saved_predictions import SavedPredictions, is_saved
+from skytally.results.vehicles import write_detections
 
 PICTURES = [ImageInfo("a.png", 200, 100, id=0), ImageInfo("b.v2.tif", 400, 400, id=7)]
 CLASSES = {1: "car", 3: "ship"}

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skytally.api.study import study, study_runs, train_runs
+from skytally.api.train import TrainingResult
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, write_dataset
 from skytally.errors import InputError, OutputError
-from skytally.files.vehicles import write_detections
-from skytally.workflows.study import study, study_runs, train_runs
-from skytally.workflows.training_result import TrainingResult
+from skytally.results.vehicles import write_detections
 
 from .drawn import drawn_dataset
 from .red_models import GREEN, RED, crowd, picture, write_onnx, write_scene
@@ -60,7 +60,7 @@ def calls(tmp_path, monkeypatch):
         model = shutil.copy(red if output.name.startswith("red") else both, output / "model.onnx")
         return TrainingResult(Path(model), output)
 
-    monkeypatch.setattr("skytally.workflows.study.runs.train", train)
+    monkeypatch.setattr("skytally.api.study.runs.train", train)
     return made
 
 
@@ -186,8 +186,8 @@ def test_the_shipped_studies_hold_the_papers_runs(tmp_path, name, runs):
 
 
 def test_the_small_study_keeps_val_out_of_training(shared):
-    from skytally.workflows.study.file import read_study
-    from skytally.workflows.study.runs import plan_runs
+    from skytally.study.file import read_study
+    from skytally.study.runs import plan_runs
 
     for run in plan_runs(read_study(STUDIES / "small.toml"))[:3]:
         seen = [*run.material.train.images, *run.material.val.images]

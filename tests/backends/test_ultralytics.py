@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from skytally.detectors.load import load_detector
 from skytally.errors import ModelError
 from skytally.imagery import open_scene
-from skytally.pipeline import detect_scenes
+from skytally.pipeline.run import detect_scenes
 
 from .offline import watched_environment
 from .red_models import (
@@ -81,7 +81,7 @@ def test_detect_stays_offline_and_leaves_settings_alone(red, tmp_path):
     scene = write_scene(tmp_path / "scene.tif", picture(SPOTS))
     environment, calls, home = watched_environment(tmp_path)
     script = (
-        "import sys; from skytally.cli import build_app; build_app()(standalone_mode=False);"
+        "import sys; from skytally.cli.app import build_app; build_app()(standalone_mode=False);"
         "print('torch' in sys.modules)"
     )
     command = [sys.executable, "-c", script, "detect", scene, "--model", red, "--overwrite"]

@@ -2,9 +2,9 @@ import geopandas as gpd
 import pytest
 import shapely
 
+from skytally.api.fuse import fuse
 from skytally.boxes.fusion import METHODS
 from skytally.errors import InputError
-from skytally.workflows.fuse import fuse
 
 
 def cars(*places, score=0.9, **columns):

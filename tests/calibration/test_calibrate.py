@@ -9,13 +9,13 @@ from affine import Affine
 from drawn import write
 from scipy import ndimage
 
+from skytally.api.calibrate import calibrate
+from skytally.api.count import count
 from skytally.boxes import Detections
 from skytally.detectors import DetectorSpec
 from skytally.errors import InputError
 from skytally.evaluation.cut_zones import cut_zones
-from skytally.files.vehicles import write_detections
-from skytally.workflows.calibrate import calibrate
-from skytally.workflows.count import count
+from skytally.results.vehicles import write_detections
 
 CRS, LOTS = "EPSG:32631", 6
 
@@ -140,7 +140,7 @@ def test_a_reference_belongs_to_one_scene(scene, lots, tmp_path):
 
 
 def test_labelled_scenes(tmp_path, monkeypatch):
-    monkeypatch.setattr("skytally.workflows.calibrate._ZONES_PER_SCENE", 150)
+    monkeypatch.setattr("skytally.api.calibrate._ZONES_PER_SCENE", 150)
     lots, cars = zip(
         *(draw(tmp_path / f"{n}.tif", 500_000 + 1000 * n) for n in range(3)), strict=True
     )

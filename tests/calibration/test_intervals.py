@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from skytally.api.calibrations import calibrated
 
 from skytally.errors import InputError
 from skytally.evaluation import interval_fits as fits
-from skytally.evaluation.intervals import Calibration, Counted, Interval, Margin, with_intervals
-from skytally.workflows.calibrations import calibrated
+from skytally.evaluation.calibration import Calibration, Counted, Interval, Margin, add_intervals
 
 VERSION_1 = {
     "format_version": 1,
@@ -48,11 +48,11 @@ def test_a_version_1_file_fills_the_table(tmp_path):
     rows = {"count": pd.array([100, 0, None]), "count_low": None, "count_high": None, "doubt": 0}
     rest = {"area_m2": 2e4, "coverage": [1, 0.5, 0], "capacity": 200, "gsd_m": 0.3}
     table = pd.DataFrame({**rows, **rest, "occupancy": [0.5, np.nan, np.nan]})
-    result = with_intervals(table, calibration)
+    result = add_intervals(table, calibration)
     assert result["count_low"].tolist() == [89, 0, pd.NA]
     assert result["count_high"].tolist() == [112, 1, pd.NA]
     np.testing.assert_allclose(result["occupancy_high"], [0.56, np.nan, np.nan])
-    assert with_intervals(table, None)["count_low"].isna().all()
+    assert add_intervals(table, None)["count_low"].isna().all()
     (tmp_path / "c.json").write_text(calibration.to_json())
     assert Calibration.read(tmp_path / "c.json") == calibration
 

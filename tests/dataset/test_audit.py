@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from dataset.miniatures import boxes_dataset, picture, text
 
+from skytally.api.dataset_audit import audit_labels
 from skytally.datasets import ImageInfo, read_dataset, write_dataset
 from skytally.datasets.sampling import stratified_sample
 from skytally.errors import InputError
-from skytally.workflows.dataset_audit import audit_labels
 
 
 def test_the_papers_audit(tmp_path, cli):

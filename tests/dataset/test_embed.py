@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from dataset.miniatures import boxes_dataset, picture
 
+from skytally.api.dataset_embed import embed_datasets
 from skytally.datasets import ImageInfo, write_dataset
 from skytally.datasets.encoders import load_encoder
 from skytally.errors import ModelError
-from skytally.workflows.dataset_embed import embed_datasets
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("sklearn")

@@ -10,12 +10,12 @@ from affine import Affine
 from rasterio.enums import Resampling
 from rasterio.warp import calculate_default_transform, reproject
 
+from skytally.api import pansharpen as workflow
 from skytally.errors import ImageryError, OutputError
 from skytally.imagery.cog import write_cog
+from skytally.imagery.grid import PixelBlock, Rect
 from skytally.imagery.pansharpen import Pansharpened
-from skytally.imagery.pixels import Block, Rect
 from skytally.imagery.raster import Raster
-from skytally.workflows import pansharpen as workflow
 
 UTM = "EPSG:32631"
 
@@ -194,7 +194,9 @@ def test_overviews_are_those_that_gdal_would_make(tmp_path, dtype):
     values = np.random.default_rng(0).integers(1, 2000, (1200, 2100, 2)).astype(dtype)
     values[301:, :701] = 0
     with closing(Raster(str(drawn.write(source := tmp_path / "a.tif", values)))) as raster:
-        raster.read = lambda r, own=raster.read: Block(own(r).values, own(r).values[..., 0] > 0)
+        raster.read = lambda r, own=raster.read: PixelBlock(
+            own(r).values, own(r).values[..., 0] > 0
+        )
         write_cog(raster, tmp_path / "cog.tif", lambda _: None)
     with rasterio.open(source, "r+") as theirs, rasterio.open(tmp_path / "cog.tif") as ours:
         theirs.nodata = 0

@@ -8,11 +8,11 @@ import rasterio
 import shapely
 from dataset.miniatures import geotiff, text
 
+from skytally.api.dataset_sample import sample_chips
 from skytally.boxes import Detections
 from skytally.datasets import load_image, read_dataset
 from skytally.detectors import DetectorSpec
 from skytally.errors import DataWarning, InputError
-from skytally.workflows.dataset_sample import sample_chips
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.DataWarning")
 

@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 
 from skytally.boxes import Detections
 from skytally.errors import InputError
-from skytally.evaluation.boxes import SIZES, BoxScores
+from skytally.evaluation.box_metrics import SIZES, BoxScores
 
 GROUPS = {"car": "road", "bus": "road", "boat": "water"}
 

@@ -14,10 +14,10 @@ import shapely
 from affine import Affine
 
 from skytally import Detections, DetectorSpec, count
+from skytally.api.compare import compare
+from skytally.api.evaluate_counts import evaluate_counts
 from skytally.errors import DataWarning, ImageryError, InputError
-from skytally.files.vehicles import write_detections
-from skytally.workflows.compare import compare
-from skytally.workflows.evaluate_counts import evaluate_counts
+from skytally.results.vehicles import write_detections
 
 UTM = "EPSG:32633"
 ON_MAP = Affine(0.5, 0, 400_000, 0, -0.5, 5_000_000)

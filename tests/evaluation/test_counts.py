@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from skytally.api.evaluate_counts import evaluate_counts
 from skytally.evaluation.choice import choose, rank_correlation
-from skytally.evaluation.counts import score_counts
-from skytally.workflows.evaluate_counts import evaluate_counts
+from skytally.evaluation.count_metrics import score_counts
 
 
 @pytest.fixture

@@ -14,11 +14,12 @@ import shapely
 from affine import Affine
 from evaluation.coco_oracle import disturbed, expected, pycocotools
 
+from skytally.api.evaluate_boxes import evaluate_boxes
+from skytally.api.naming import named
 from skytally.boxes import Detections
 from skytally.errors import DataWarning
-from skytally.files.vehicles import read_detections, to_geodataframe, write_detections
-from skytally.workflows.evaluate_boxes import evaluate_boxes
-from skytally.workflows.naming import named
+from skytally.files.vehicles import read_detections
+from skytally.results.vehicles import to_geodataframe, write_detections
 
 UTM = "EPSG:32633"
 ON_MAP = Affine(0.5, 0, 400_000, 0, -0.5, 5_000_000)
@@ -243,7 +244,7 @@ def test_coco_files_need_no_heavy_library(tmp_path):
     (tmp_path / "t.json").write_text(json.dumps(coco()))
     (tmp_path / "p.json").write_text(json.dumps(results(CARS)))
     code = (
-        "import sys; from skytally.workflows.evaluate_boxes import evaluate_boxes;"
+        "import sys; from skytally.api.evaluate_boxes import evaluate_boxes;"
         "evaluate_boxes('t.json', 'p.json').to_dict();"
         "print({'pandas', 'scipy', 'rasterio', 'matplotlib', 'shapely'} & set(sys.modules))"
     )

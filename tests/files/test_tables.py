@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skytally.errors import InputError
-from skytally.files.numbers import numbers
-from skytally.files.tables import read_table, write_csv
+from skytally.files.tables import parse_numbers, read_table, write_csv
 
 
 @pytest.mark.parametrize(
@@ -23,7 +22,7 @@ def test_a_table_as_people_save_it(tmp_path, content):
     (path := tmp_path / "table.csv").write_bytes(content)
     table = read_table(path, ["zone", "capacity"])
     assert table["zone"].tolist() == ["Café", "B"]
-    assert numbers(table["capacity"], whole=True).tolist() == [1250, 60]
+    assert parse_numbers(table["capacity"], whole=True).tolist() == [1250, 60]
 
 
 @pytest.mark.parametrize(
@@ -40,13 +39,13 @@ def test_a_table_as_people_save_it(tmp_path, content):
 def test_doubt_is_named(tmp_path, text, message):
     (path := tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        numbers(read_table(path, ["zone", "area"])["area"])
+        parse_numbers(read_table(path, ["zone", "area"])["area"])
 
 
 def test_other_values_settle_the_decimal_mark():
-    assert numbers(pd.Series(["1.234", "2,5", "1.234,5"])).tolist() == [1234, 2.5, 1234.5]
-    assert numbers(pd.Series(["1,234", "２.５", "1\u202f000"])).tolist() == [1234, 2.5, 1000]
-    assert np.isnan(numbers(pd.Series(["yes", "", None, "inf"]))).all()
+    assert parse_numbers(pd.Series(["1.234", "2,5", "1.234,5"])).tolist() == [1234, 2.5, 1234.5]
+    assert parse_numbers(pd.Series(["1,234", "２.５", "1\u202f000"])).tolist() == [1234, 2.5, 1000]
+    assert np.isnan(parse_numbers(pd.Series(["yes", "", None, "inf"]))).all()
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):

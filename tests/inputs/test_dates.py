@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skytally.errors import DataWarning
-from skytally.imagery.dates import common_date, date_in_name, moment, parse_date
+from skytally.imagery.dates import common_date, date_in_name, middle_of_date, parse_date
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -105,4 +105,4 @@ def test_common_date():
 
 def test_moments_order_times_across_offsets():
     dates = ["2019", "2020-05", "2020-06-02T09:00:00+09:00", "2020-06-01T20:00:00-07:00"]
-    assert sorted(dates, key=moment) == dates != sorted(dates)
+    assert sorted(dates, key=middle_of_date) == dates != sorted(dates)

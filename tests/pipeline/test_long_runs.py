@@ -20,7 +20,7 @@ from servers import FileServer, StacServer, stac_item
 import skytally
 from skytally.detectors.builtin.detector import BuiltinDetector
 from skytally.errors import ImageryError, ImageryWarning, InputError, ModelError
-from skytally.pipeline import journal
+from skytally.pipeline import resume
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def expected(city, builtin):
 def windows_run(monkeypatch):
     """Counts the windows that the built-in model runs; saves progress after each."""
     calls, original = [], BuiltinDetector.__call__
-    monkeypatch.setattr(journal, "_SAVE_EVERY_S", 0)
+    monkeypatch.setattr(resume, "_SAVE_EVERY_S", 0)
     monkeypatch.setattr(BuiltinDetector, "__call__", lambda *a: (calls.append(1), original(*a))[1])
     return calls
 
@@ -47,9 +47,9 @@ def windows_run(monkeypatch):
 SLOW_PROGRAM = """
 import time
 from skytally.__main__ import program
-from skytally.pipeline import journal, executors
+from skytally.pipeline import resume, executors
 
-journal._SAVE_EVERY_S, original = 0, executors.run_windows
+resume._SAVE_EVERY_S, original = 0, executors.run_windows
 def stall_after_the_first_row(job, windows):
     time.sleep(60 * (windows[0].rect.y0 > 0))
     return original(job, windows)
@@ -231,7 +231,7 @@ def test_a_stumbling_server_gives_the_right_count(served, how, after):
 
 @pytest.mark.parametrize("how", ["503", "drop", "cut"])
 def test_a_server_that_stays_down_gives_a_named_failure(served, how, monkeypatch):
-    monkeypatch.setattr("skytally.imagery.access._REMOTE_TRIES", 2)
+    monkeypatch.setattr("skytally.imagery.raster._REMOTE_TRIES", 2)
     with FileServer(served) as server:
         server.fail(how, after=6)
         with pytest.raises(ImageryError, match=r"a\.tif could not be fetched"):

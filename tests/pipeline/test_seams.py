@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 import skytally
 from skytally.errors import ModelError
 from skytally.imagery import Rect
-from skytally.pipeline.windows import layout
+from skytally.pipeline.windows import lay_out_windows
 
 SEAM = 224  # of 256 px windows with 32 px margins
 
@@ -20,7 +20,7 @@ def centres_px(vehicles):
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(64, 300), st.integers(0, 24))
 def test_cores_tile_the_scene_inside_their_windows(width, height, window_px, margin_px):
     whole, covered = Rect(0, 0, width, height), np.zeros((height, width), int)
-    for rect, core in layout(whole, window_px, margin_px):
+    for rect, core in lay_out_windows(whole, window_px, margin_px):
         covered[core.within(whole)] += 1
         assert core.grown(margin_px).clipped(whole) == rect
         assert max(rect.width, rect.height) <= window_px

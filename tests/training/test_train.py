@@ -14,11 +14,11 @@ import shapely
 torch = pytest.importorskip("torch")
 
 import skytally
+from skytally.api.train import train
 from skytally.datasets import tile_dataset
 from skytally.errors import DataWarning, InputError, OutputError
-from skytally.evaluation.boxes import BoxScores
+from skytally.evaluation.box_metrics import BoxScores
 from skytally.training.builtin import loop, stages
-from skytally.workflows.train import train
 
 QUICK = {"steps": 3, "batch": 2, "crop_px": 64, "conf": 0.4}
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skytally import Detections
-from skytally.zones import assign
+from skytally.zones import assign_vehicles
 
 
 def cars(*centres):
@@ -14,7 +14,9 @@ def cars(*centres):
 
 
 def pairs(*arguments, **options):
-    return sorted(zip(*(side.tolist() for side in assign(*arguments, **options)), strict=True))
+    return sorted(
+        zip(*(side.tolist() for side in assign_vehicles(*arguments, **options)), strict=True)
+    )
 
 
 @given(st.integers(0, 999), st.sampled_from([1.0, 1e-5]))

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skytally.boxes.affine import applied
 from skytally.errors import InputError
 
 Floats = NDArray[np.float64]
+
+LONGEST_VEHICLE_M = 24
+"""An articulated lorry or bus. Every rule about the size of a vehicle starts from this."""
 
 _UNIT_SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
@@ -235,7 +237,7 @@ class Detections:
 
     def transformed(self, affine: Iterable[float], crs: str | None = None) -> Detections:
         """Map into the frame `crs` by an `Affine`, or its six terms."""
-        return replace(self, corners=applied(affine, self.corners), crs=crs)
+        return replace(self, corners=apply_affine(affine, self.corners), crs=crs)
 
     def shifted(self, dx: float, dy: float) -> Detections:
         return replace(self, corners=self.corners + np.array([dx, dy]))
@@ -246,6 +248,41 @@ class Detections:
             return self
         if crs is None or self.crs is None:
             raise InputError("Boxes in pixels and boxes on the map cannot be mixed.")
-        from skytally.boxes.ground import reproject
+        from skytally.boxes.geodesy import reproject
 
         return replace(self, corners=reproject(self.corners, self.crs, crs), crs=crs)
+
+
+def apply_affine(affine: Iterable[float], points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(..., 2) points through x' = a x + b y + c, y' = d x + e y + f."""
+    a, b, c, d, e, f = tuple(affine)[:6]
+    x, y = points[..., 0], points[..., 1]
+    return np.stack([a * x + b * y + c, d * x + e * y + f], -1)
+
+
+def are_vehicle_sized(lengths_m: ArrayLike) -> bool:
+    """Whether shapes of these lengths could be vehicles, rather than lots or misread boxes."""
+    return bool(np.median(np.asarray(lengths_m)) <= 1.5 * LONGEST_VEHICLE_M)
+
+
+def add_ground_sizes(found: Detections) -> Detections:
+    """Add `length_m`, `width_m` and `heading_deg` (clockwise from true north, 0 to 180)."""
+    if found.crs is None:
+        return found
+    from skytally.boxes.geodesy import ground_steps
+
+    a, b, c, d = found.corners.transpose(1, 0, 2)
+    first = ground_steps((a + d) / 2, (b + c) / 2, found.crs)
+    second = ground_steps((a + b) / 2, (c + d) / 2, found.crs)
+    return add_sizes(found, first, second)
+
+
+def add_sizes(found: Detections, first_m: Floats, second_m: Floats) -> Detections:
+    """Add the columns of `add_ground_sizes` from each box's two sides, in metres east and north."""
+    sides = np.column_stack([np.hypot(*first_m.T), np.hypot(*second_m.T)])
+    east, north = np.where(sides[:, :1] >= sides[:, 1:], first_m, second_m).T
+    return found.with_columns(
+        length_m=sides.max(1).round(2),
+        width_m=sides.min(1).round(2),
+        heading_deg=np.degrees(np.arctan2(east, north)).round(1) % 180,
+    )

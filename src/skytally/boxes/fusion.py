@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.groups import Indices, codes, extents
+from skytally.boxes.groups import Indices, extents, number_values
 from skytally.boxes.neighbours import Sweep
 from skytally.boxes.overlap import (
     PICTURE_COLUMNS,
@@ -139,7 +139,7 @@ def _reshaped(found: Detections, corners: Floats) -> Detections:
 
 
 def _pictures_share_ground(found: Detections, column: str) -> bool:
-    picture = codes(found.columns[column])
+    picture = number_values(found.columns[column])
     if found.crs is None:
         return bool(picture.any())
     return any(len(i) for i, _ in Sweep(extents(found.centres, picture)))

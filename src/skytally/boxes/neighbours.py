@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skytally.boxes.detections import Floats
-from skytally.boxes.groups import Indices, Pairs, expand
+from skytally.boxes.groups import Indices, Pairs
 from skytally.errors import InputError
 
 _CHUNK_PAIRS = 1 << 16
@@ -112,7 +112,7 @@ def _entries(xyxy: Floats, groups: Indices | None) -> _Entries:
         raise InputError("A box has a coordinate that is not a number. Check its file and CRS.")
     left, top, right, bottom = np.ascontiguousarray(xyxy.T)
     first, visits = _strips(top, bottom, groups)
-    box, strip = expand(first, visits)
+    box, strip = expand_ranges(first, visits)
     origin = left.min()
     scale = ((1 << _X_BITS) - 2) / max(right.max() - origin, 1e-290)
     base = strip.astype(np.int64) << _X_BITS
@@ -145,12 +145,12 @@ def _strips(top: Floats, bottom: Floats, groups: Indices | None) -> Pairs:
 
 
 def _ranges(start: Indices, count: Indices) -> Iterator[Pairs]:
-    """`expand`, in chunks that stay in the processor's cache."""
+    """`expand_ranges`, in chunks that stay in the processor's cache."""
     total = np.cumsum(count)
     cuts = np.searchsorted(total, np.arange(_CHUNK_PAIRS, total[-1], _CHUNK_PAIRS)).tolist()
     for low, high in zip([0, *cuts], [*cuts, len(count)], strict=True):
         if high > low:
-            row, number = expand(start[low:high], count[low:high])
+            row, number = expand_ranges(start[low:high], count[low:high])
             yield row + low, number
 
 
@@ -165,3 +165,44 @@ def _within(sweep: Sweep, first: Floats, second: Floats, radius: float) -> Pairs
         return i[hit], j[hit]
 
     return joined(near(i, j) for i, j in sweep)
+
+
+_SLACK = 1e-9
+
+
+class Strips:
+    """(N, 2) points sorted into horizontal strips about `height` high, and by x within each."""
+
+    def __init__(self, points: NDArray[np.float64], height: float) -> None:
+        x, y = points.T
+        self.points = points
+        self._low = np.array([x.min(), y.min()])
+        self._span = np.array([np.ptp(x), np.ptp(y)]) * 1.001 + _SLACK
+        self._strips = int(np.clip(self._span[1] / height, 1, len(points)))
+        strip = ((y - self._low[1]) / self._span[1] * self._strips).astype(np.intp)
+        keys = strip + (x - self._low[0]) / self._span[0]
+        self._order = np.argsort(keys)
+        self._keys, self._y = keys[self._order], y[self._order]
+
+    def within(self, bounds: NDArray[np.float64]) -> tuple[Indices, Indices]:
+        """Positions of points, and of the (M, 4) rectangles that hold them or very nearly do."""
+        shares = (bounds - np.tile(self._low, 2)) / np.tile(self._span, 2)
+        x0, y0, x1, y1 = shares.clip(-1e-6, 0.9995).T
+        first = (y0 * self._strips - _SLACK).astype(np.intp).clip(0)
+        last = (y1 * self._strips + _SLACK).astype(np.intp)
+        rectangle, strip = expand_ranges(first, (last + 1 - first).clip(0))
+        left = strip + x0[rectangle] - _SLACK
+        order = np.argsort(left)  # searching in order keeps to the CPU's cache
+        strip, rectangle = strip[order], rectangle[order]
+        starts = np.searchsorted(self._keys, left[order])
+        stops = np.searchsorted(self._keys, strip + x1[rectangle] + _SLACK)
+        run, place = expand_ranges(starts, (stops - starts).clip(0))
+        y, rectangle = self._y[place], rectangle[run]
+        held = (y >= bounds[rectangle, 1]) & (y <= bounds[rectangle, 3])
+        return self._order[place[held]], rectangle[held]
+
+
+def expand_ranges(start: Indices, count: Indices) -> Pairs:
+    """Every row with each of its `count` numbers from `start` on."""
+    row = np.repeat(np.arange(len(start)), count)
+    return row, np.arange(len(row)) + (start - np.cumsum(count) + count)[row]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.groups import Indices, codes
+from skytally.boxes.groups import Indices, number_values
 from skytally.boxes.neighbours import Sweep
 from skytally.errors import InputError
 
@@ -68,7 +68,11 @@ def picture_groups(found: Detections, by_class: bool = False) -> Indices:
     keys = [found.columns[name] for name in PICTURE_COLUMNS if name in found.columns]
     groups = np.zeros(len(found), np.intp)
     for key in [*keys, found.class_id] if by_class else keys:
-        groups = codes(groups * len(found) + codes(key)) if groups.any() else codes(key)
+        groups = (
+            number_values(groups * len(found) + number_values(key))
+            if groups.any()
+            else number_values(key)
+        )
     return groups
 
 

@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from skytally.cli.options import AsJson, Layer, OutputFile, Overwrite, Seed, ZoneField, ZonesCrs
-from skytally.cli.scan_flags import Scenes, with_scan_flags
+from skytally.cli.flags import AsJson, OutputFile, Overwrite, Scenes, Seed, add_flags
 from skytally.cli.terminal import print_json, print_table
+from skytally.options import ImageryOptions, ModelOptions, RunOptions, ZoneOptions
 
 
-@with_scan_flags("stac", "collection", "dates", "max_cloud_percent")
+@add_flags(ModelOptions, RunOptions)
+@add_flags(ImageryOptions, without=("stac", "collection", "dates", "max_cloud_percent"))
+@add_flags(ZoneOptions, only=("zone_field", "zones_crs", "layer"))
 def command(
     scenes: Scenes,
     output: OutputFile,
@@ -21,21 +23,17 @@ def command(
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="Every vehicle of three or more scenes.")
     ] = None,
-    zone_field: ZoneField = None,
-    zones_crs: ZonesCrs = None,
-    layer: Layer = None,
     seed: Seed = 0,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Fit the threshold and the 90% interval to counts of your own."""
+    from skytally.api.calibrate import calibrate
     from skytally.files.output import check_free
-    from skytally.workflows.calibrate import calibrate
 
     check_free([output], overwrite)
-    reading: dict[str, Any] = {"zone_field": zone_field, "zones_crs": zones_crs, "layer": layer}
-    result = calibrate(scenes, zones, truth=truth, seed=seed, **reading, **options)
+    result = calibrate(scenes, zones, truth=truth, seed=seed, **options)
     result.save(output, overwrite=overwrite)
     if as_json:
         tables = {"errors": result.errors, "intervals": result.intervals}

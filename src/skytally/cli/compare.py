@@ -5,17 +5,25 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from skytally.cli.options import Matching, OutputFolder, Overlays, Overwrite, Within, ZoneField
-from skytally.cli.scan_flags import Scenes, with_scan_flags
+from skytally.cli.flags import (
+    Matching,
+    OutputFolder,
+    Overlays,
+    Overwrite,
+    Scenes,
+    Within,
+    add_flags,
+)
 from skytally.cli.terminal import print_table
 from skytally.errors import InputError
+from skytally.options import ImageryOptions, ModelOptions, RunOptions, ZoneOptions
 
 _EACH = "One for all, or a list with one per model, in which `own` keeps a model's."
 
 
-@with_scan_flags(
-    "model", "fuse", "conf", "model_gsd_m", "stac", "collection", "dates", "max_cloud_percent"
-)
+@add_flags(ModelOptions, RunOptions, without=("model", "conf", "model_gsd_m"))
+@add_flags(ImageryOptions, without=("stac", "collection", "dates", "max_cloud_percent"))
+@add_flags(ZoneOptions, only=("zone_field", "assign", "ratio"))
 def command(
     scenes: Scenes,
     output: OutputFolder,
@@ -33,7 +41,6 @@ def command(
     zones: Annotated[
         Path | None, Option(metavar="FILE", help="Outlines of lots. [default: each scene]")
     ] = None,
-    zone_field: ZoneField = None,
     within: Within = None,
     split: Annotated[
         str | None, Option(metavar="NAME", help="Of a dataset. [default: test, else val]")
@@ -46,13 +53,6 @@ def command(
         float, Option(metavar="SCORE", help="Where AP and the confidence sweep stop.")
     ] = 0.05,
     match: Matching = "auto",
-    assign: Annotated[
-        str, Option(metavar="RULE", help="To rank by: centroid, intersects or overlap.")
-    ] = "centroid",
-    ratio: Annotated[float, Option(metavar="SHARE", help="Of a vehicle, for overlap.")] = 0.5,
-    fuse: Annotated[
-        str, Option(metavar="METHOD", help="For pairs: nms, soft-nms, wbf or vote.")
-    ] = "nms",
     sweep_tiles: Annotated[
         str | None, Option(metavar="PX,...", help="Also try these tile sizes.")
     ] = None,
@@ -67,10 +67,10 @@ def command(
 
     SCENE can be a dataset, whose test split is then the scenes and the truth.
     """
+    from skytally.api.compare import compare
+    from skytally.api.comparison import TABLES
     from skytally.files.output import check_free
     from skytally.report.headings import HEADINGS
-    from skytally.workflows.compare import compare
-    from skytally.workflows.comparison import TABLES
 
     check_free([output / "report.html", *(output / f"{name}.csv" for name in TABLES)], overwrite)
     result = compare(
@@ -78,16 +78,12 @@ def command(
         models,
         truth=truth,
         zones=zones,
-        zone_field=zone_field,
         within=within,
         split=split,
         conf=_listed(conf, _own_or_number, "--conf"),
         model_gsd_m=_listed(model_gsd, _own_or_number, "--model-gsd"),
         least_conf=least_conf,
         match=match,
-        assign=assign,
-        ratio=ratio,
-        fuse=fuse,
         sweep_tiles_px=_listed(sweep_tiles, int, "--sweep-tiles"),
         sweep_overlaps=_listed(sweep_overlaps, float, "--sweep-overlaps"),
         **options,

@@ -1,86 +1,99 @@
+"""The analyst's commands: `demo`, `count` and `detect`."""
+
 import sys
-from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from skytally.cli.options import Layer, OutputFolder, Overwrite, ZoneField, ZonesCrs
-from skytally.cli.process import prepare_for_scanning
-from skytally.cli.scan_flags import Scenes, finish, with_scan_flags
-from skytally.cli.terminal import print_table
+from skytally.cli.flags import OutputFile, OutputFolder, Overwrite, Scenes, add_flags
+from skytally.cli.process import load_writer_alone, prepare_for_scanning
+from skytally.cli.terminal import print_table, printable
+from skytally.errors import ImageryError
+from skytally.options import ImageryOptions, ModelOptions, RunOptions, ZoneOptions
+
+if TYPE_CHECKING:
+    from skytally.results.vehicles import Vehicles
+
+_MOST_LINES = 20
 
 
-@with_scan_flags()
-def command(
+def demo(output: OutputFolder = Path("skytally-demo"), overwrite: Overwrite = False) -> None:
+    """Draw a synthetic car park and count it."""
+    from skytally.api.demo import demo
+
+    counts = demo(output, overwrite=overwrite)
+    print_table(counts.brief().assign(drawn=counts.table["reference"]))
+    print(f"The scene is synthetic. Open {output / 'report.html'}", file=sys.stderr)
+
+
+@add_flags(ZoneOptions, ImageryOptions, ModelOptions, RunOptions)
+def count(
     output: OutputFolder,
     scenes: Scenes = None,
     zones: Annotated[
         list[Path] | None,
         Option(
             metavar="FILE",
-            help="Outlines of lots, or lines of roads; repeatable. [default: each scene]",
+            help="Outlines of lots, or lines of roads; repeatable. By default, each whole scene.",
         ),
     ] = None,
-    capacity: Annotated[
-        Path | None, Option(metavar="TABLE", help="CSV or Excel with zone and capacity.")
-    ] = None,
-    zone_field: ZoneField = None,
-    zones_crs: ZonesCrs = None,
-    layer: Layer = None,
-    split: Annotated[
-        bool, Option("--split", help="Make each part of a MultiPolygon a zone.")
-    ] = False,
-    road_width_m: Annotated[
-        float | None, Option("--road-width", metavar="M", help="The width of line zones.")
-    ] = None,
-    assign: Annotated[
-        str, Option(metavar="RULE", help="centroid, intersects or overlap.")
-    ] = "centroid",
-    ratio: Annotated[float, Option(metavar="SHARE", help="Of a vehicle, for overlap.")] = 0.5,
-    buffer_m: Annotated[float, Option("--buffer", metavar="M", help="Widen the zones.")] = 0.0,
     detections: Annotated[
-        Path | None, Option(metavar="FILE", help="Count these saved vehicles.")
+        Path | None, Option(metavar="FILE", help="Count these saved vehicles, and run no model.")
     ] = None,
     calibration: Annotated[
-        Path | None, Option(metavar="FILE", help="What `calibrate` wrote.")
+        Path | None, Option(metavar="FILE", help="The file that `calibrate` wrote.")
     ] = None,
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Count the vehicles in each zone, and write a report."""
     prepare_for_scanning(options)
+    from skytally.api.count import FILES, count
     from skytally.detectors.builtin.detector import cool_down
-    from skytally.files.output import check_apart, check_free
-    from skytally.workflows.count import count
-    from skytally.workflows.counts import FILES
+    from skytally.files.output import check_free
 
-    outputs = [output / name for name in FILES]
-    check_apart(
-        outputs,
-        [capacity, detections, *chain(zones or [], options["mask"] or [], options["model"] or [])],
-    )
-    check_free(outputs, overwrite)
-    progress_file = output / ".progress"
+    inputs = [scenes, zones, detections, calibration, options]
+    check_free([output / name for name in FILES], overwrite, inputs)
+    progress = output / ".progress"
     counts = count(
-        scenes,
-        zones or None,
-        assign=assign,
-        ratio=ratio,
-        buffer_m=buffer_m,
-        capacity=capacity,
-        zone_field=zone_field,
-        zones_crs=zones_crs,
-        layer=layer,
-        split=split,
-        road_width_m=road_width_m,
-        detections=detections,
-        calibration=calibration,
-        resume=progress_file,
-        **options,
+        scenes, zones, detections=detections, calibration=calibration, resume=progress, **options
     )
     cool_down()  # the report needs the room
     counts.save(output, overwrite=overwrite)
     print_table(counts.brief())
-    print(f"Open {output / 'report.html'}", file=sys.stderr)
-    finish(progress_file, [failure.name for failure in counts.failures])
+    _finish(counts.vehicles, f"Open {output / 'report.html'}", progress)
+
+
+@add_flags(ImageryOptions, ModelOptions, RunOptions)
+def detect(
+    output: OutputFile, scenes: Scenes = None, overwrite: Overwrite = False, **options: Any
+) -> None:
+    """Put each vehicle on the map.
+
+    The output is .gpkg, .geojson, .fgb or .parquet.
+    """
+    prepare_for_scanning(options)
+    from skytally.api.detect import detect
+    from skytally.files.output import check_free, driver_for
+
+    check_free([output], overwrite, [scenes, options])
+    driver = driver_for(output)
+    progress = output.with_name(f".{output.name}.progress")
+    vehicles = detect(scenes, resume=progress, **options)
+    if driver != "Parquet":
+        load_writer_alone()
+    vehicles.save(output, overwrite=overwrite)
+    _finish(vehicles, f"{vehicles!r}: {output}", progress)
+
+
+def _finish(vehicles: "Vehicles", message: str, progress: Path) -> None:
+    """Once output is written: forget the progress, or keep it and name the scenes that failed."""
+    lines = vehicles.describe_scenes()
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES:,} more scenes"]
+    print(*map(printable, [*lines, message]), sep="\n", file=sys.stderr)
+    if failed := [failure.name for failure in vehicles.failures]:
+        names = ", ".join(failed[:10]) + (", ..." if len(failed) > 10 else "")
+        raise ImageryError(f"Failed scenes: {len(failed)} ({names}). The rest were written.")
+    progress.unlink(missing_ok=True)

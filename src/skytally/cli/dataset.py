@@ -17,7 +17,7 @@ from skytally.cli.dataset_flags import (
     with_read_flags,
 )
 from skytally.cli.dataset_summary import show_written
-from skytally.cli.options import AsJson, OutputFolder, Overwrite, Report, Seed
+from skytally.cli.flags import AsJson, OutputFolder, Overwrite, Report, Seed
 from skytally.cli.terminal import print_json, print_rows, print_table
 from skytally.errors import InputError
 
@@ -41,7 +41,7 @@ def convert(
     **options: Any,
 ) -> None:
     """Convert xView, DOTA, VEDAI, DIOR, FAIR1M, VME, COCO, YOLO or GIS labels."""
-    from skytally.workflows.dataset_files import convert_dataset
+    from skytally.api.dataset_files import convert_dataset
 
     options.update(split=split, seed=seed, image_files=image_files, overwrite=overwrite)
     show_written(
@@ -70,7 +70,7 @@ def consolidate(
     as_json: AsJson = False,
 ) -> None:
     """Build the CDSI car benchmark from the sources that you have."""
-    from skytally.workflows.dataset_files import build_cdsi
+    from skytally.api.dataset_files import build_cdsi
 
     dataset = build_cdsi(
         *(sources, output, to),
@@ -107,7 +107,7 @@ def tile(
     **options: Any,
 ) -> None:
     """Slice images and labels into overlapping tiles."""
-    from skytally.workflows.dataset_files import make_tiles
+    from skytally.api.dataset_files import make_tiles
 
     options.update(size_px=size, overlap=overlap, gsd_m=gsd, min_visible=min_visible, split=split)
     options.update(keep_empty=keep_empty, seed=seed, image_files=image_files, overwrite=overwrite)
@@ -146,7 +146,7 @@ def sample(
     as_json: AsJson = False,
 ) -> None:
     """Cut random whole chips from large scenes, for labelling."""
-    from skytally.workflows.dataset_sample import sample_chips
+    from skytally.api.dataset_sample import sample_chips
 
     dataset = sample_chips(
         *(scenes, output, to),
@@ -180,8 +180,8 @@ def stats(
     **options: Any,
 ) -> None:
     """Count images and objects; with -o, also chart sizes, examples and places."""
+    from skytally.api.dataset_stats import OUTPUT_FILES, dataset_stats
     from skytally.files.output import check_free
-    from skytally.workflows.dataset_stats import OUTPUT_FILES, dataset_stats
 
     check_free([output / name for name in OUTPUT_FILES] if output else [], overwrite)
     result = dataset_stats(sources, by=by, seed=seed, **options)
@@ -223,7 +223,7 @@ def audit(
     **options: Any,
 ) -> None:
     """Draw a sample to label again (-o), or score a labelling against another (--reference)."""
-    from skytally.workflows.dataset_audit import audit_labels, draw_audit_sample
+    from skytally.api.dataset_audit import audit_labels, draw_audit_sample
 
     options.update(by=by, fields=fields)
     if output and not reference:
@@ -262,8 +262,8 @@ def embed(
     **options: Any,
 ) -> None:
     """Plot t-SNE of image features by dataset, to show domain shift."""
+    from skytally.api.dataset_embed import OUTPUT_FILES, embed_datasets
     from skytally.files.output import check_free
-    from skytally.workflows.dataset_embed import OUTPUT_FILES, embed_datasets
 
     check_free([output / name for name in OUTPUT_FILES], overwrite)
     options.update(weights=weights, per_dataset=per_dataset, by=by, device=device, seed=seed)

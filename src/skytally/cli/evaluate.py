@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from skytally.cli.dataset_flags import parse_size
-from skytally.cli.options import AsJson, Matching, Overlays, Overwrite, Report, Within
+from skytally.cli.flags import AsJson, Matching, Overlays, Overwrite, Report, Within
 from skytally.cli.terminal import print_json, print_table
+from skytally.options import parse_size
 
 app = Typer(help="Score boxes or counts against a reference.", no_args_is_help=True)
 
@@ -64,8 +64,8 @@ def boxes(
     overwrite: Overwrite = False,
 ) -> None:
     """Precision, recall, F1 and mAP, per class and size, with the breakdown of errors."""
+    from skytally.api.evaluate_boxes import evaluate_boxes
     from skytally.report.headings import HEADINGS
-    from skytally.workflows.evaluate_boxes import evaluate_boxes
 
     _check_free(output, overwrite, "mistakes.gpkg", [truth, *predictions])
     result = evaluate_boxes(
@@ -107,7 +107,7 @@ def counts(
     overwrite: Overwrite = False,
 ) -> None:
     """Counting error per zone and over zones. It takes the zones.csv of `count` as it is."""
-    from skytally.workflows.evaluate_counts import evaluate_counts
+    from skytally.api.evaluate_counts import evaluate_counts
 
     _check_free(output, overwrite, "zone_errors.csv", [table])
     result = evaluate_counts(table)
@@ -123,9 +123,8 @@ def counts(
 
 
 def _check_free(output: Path | None, overwrite: bool, own: str, inputs: list[Any]) -> None:
-    from skytally.files.output import check_apart, check_free
+    from skytally.files.output import check_free
 
     if output:
         files = [output / name for name in ("report.html", "metrics.csv", own)]
-        check_apart(files, inputs)
-        check_free(files, overwrite)
+        check_free(files, overwrite, inputs)

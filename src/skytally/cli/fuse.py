@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skytally.cli.options import OutputFile, Overwrite
+from skytally.cli.flags import OutputFile, Overwrite
 
 
 def command(
@@ -23,7 +23,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Fuse the vehicles that several models found."""
-    from skytally.workflows.fuse import fuse
+    from skytally.api.fuse import fuse
 
     fused = fuse(
         files,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skytally.cli.options import OutputFile, Overwrite
+from skytally.cli.flags import OutputFile, Overwrite
 
 
 def command(
@@ -17,6 +17,6 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Sharpen a multispectral image by Gram-Schmidt, to a Cloud Optimized GeoTIFF."""
-    from skytally.workflows.pansharpen import pansharpen
+    from skytally.api.pansharpen import pansharpen
 
     print(pansharpen(pan, ms, output, bands=bands, overwrite=overwrite))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from skytally.imports import import_without
+from skytally.runtime import import_without
 
 _ours = False
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skytally.cli.options import OutputFolder
+from skytally.cli.flags import OutputFolder
 from skytally.cli.terminal import print_table
 
 _SHOWN = "strategy", "test", "model", "conf", "map50", "f1", "centre_f1", "mean_abs_rel_error"
@@ -23,7 +23,7 @@ def command(
     ] = False,
 ) -> None:
     """Train and score a grid of models, and write its tables. Finished runs are skipped."""
-    from skytally.workflows.study import study, study_runs, train_runs
+    from skytally.api.study import study, study_runs, train_runs
 
     if list_runs:
         for name, is_finished in study_runs(file, output).items():

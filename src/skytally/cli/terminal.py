@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from skytally.report.cells import cell
+from skytally.report.cells import format_cell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,9 @@ def print_rows(
     places = decimals or {}
     is_number = [not isinstance(value, str) for value in rows[0].values()]
     _print(
-        list(rows[0]), is_number, ([cell(v, places.get(k)) for k, v in row.items()] for row in rows)
+        list(rows[0]),
+        is_number,
+        ([format_cell(v, places.get(k)) for k, v in row.items()] for row in rows),
     )
 
 
@@ -39,9 +41,9 @@ def _print(names: list[Any], is_number: list[bool], rows: Iterable[Iterable[obje
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for name, right in zip(names, is_number, strict=True):
-        table.add_column(Text(printable(cell(name))), justify="right" if right else "left")
+        table.add_column(Text(printable(format_cell(name))), justify="right" if right else "left")
     for row in rows:
-        table.add_row(*(Text(printable(cell(value))) for value in row))
+        table.add_row(*(Text(printable(format_cell(value))) for value in row))
     Console(width=10_000).print(table)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from skytally.cli.options import OutputFolder, Overwrite
+from skytally.cli.flags import OutputFolder, Overwrite
 from skytally.errors import InputError
 
 
@@ -52,7 +52,7 @@ def command(
 ) -> None:
     """Fine-tune the built-in detector on your imagery, or train any other. Repeat it to resume."""
     arguments = {**locals(), "settings": dict(map(_setting, settings or []))}
-    from skytally.workflows.train import train
+    from skytally.api.train import train
 
     print(train(**arguments))
 

@@ -14,13 +14,13 @@ from skytally.datasets.classes import relabelled
 from skytally.datasets.dataset import SPLITS, Dataset, Drop, ImageInfo
 from skytally.datasets.labels import with_boxes
 from skytally.datasets.read import cleaned, finished, open_source
-from skytally.datasets.recognise import recognise
+from skytally.datasets.recognise import recognise_format
 from skytally.datasets.source import Source
 from skytally.datasets.splits import split_dataset
 from skytally.datasets.text import read_text
 from skytally.errors import InputError
-from skytally.files.output import PathLike
-from skytally.machine import collector_paused
+from skytally.options import PathLike
+from skytally.runtime import pause_garbage_collector
 
 SMALL_PX2 = 400
 RATIOS = (5, 1, 2)
@@ -62,7 +62,7 @@ _PUBLISHED_VEDAI_NAMES = {
 _ABSENT = "in the published lists, but absent"
 
 
-@collector_paused()
+@pause_garbage_collector()
 def consolidate(
     sources: Sources,
     setup: str = "car-other",
@@ -117,7 +117,9 @@ def _identified(sources: Sources) -> dict[str, Source]:
     if isinstance(sources, Mapping):
         pairs = [(key.lower(), open_source(path)) for key, path in sources.items()]
     else:
-        pairs = [(recognise(source), source) for source in map(open_source, source_paths(sources))]
+        pairs = [
+            (recognise_format(source), source) for source in map(open_source, source_paths(sources))
+        ]
     found: dict[str, Source] = {}
     for key, source in pairs:
         if key not in RULES:

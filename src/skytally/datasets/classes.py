@@ -12,7 +12,7 @@ import numpy as np
 from skytally.datasets.dataset import Dataset
 from skytally.datasets.text import load_json
 from skytally.errors import InputError
-from skytally.files.output import PathLike
+from skytally.options import PathLike
 
 ClassMap = PathLike | Mapping[str, str]
 

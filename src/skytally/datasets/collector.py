@@ -13,7 +13,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo, Kind
-from skytally.datasets.headers import probed
+from skytally.datasets.headers import read_header
 from skytally.datasets.source import Source
 from skytally.errors import InputError
 
@@ -97,7 +97,7 @@ class Collector:
     def dataset(self) -> Dataset:
         names = self._unique_names()
         images = [
-            probed(replace(image, name=name))
+            read_header(replace(image, name=name))
             for image, name in zip(self._images, names, strict=True)
         ]
         image, class_id, oriented, difficult = np.asarray(self._tags).reshape(-1, 4).T

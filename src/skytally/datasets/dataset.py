@@ -13,9 +13,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.boxes.affine import applied
-from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.groups import distinct, rows_of_groups
+from skytally.boxes.detections import Detections, Floats, apply_affine
+from skytally.boxes.groups import number_runs, rows_of_groups
 from skytally.datasets.labels import as_horizontal, completed
 from skytally.errors import DataWarning, InputError
 
@@ -77,13 +76,13 @@ class ImageInfo:
 
     def on_map(self, pixels: Floats) -> Floats:
         """(..., 2) pixel coordinates in `crs`."""
-        return applied(self._to_map, pixels)
+        return apply_affine(self._to_map, pixels)
 
     def in_pixels(self, points: Floats) -> Floats:
         """The inverse of `on_map`."""
         from affine import Affine
 
-        return applied(~Affine(*self._to_map), points)
+        return apply_affine(~Affine(*self._to_map), points)
 
     @property
     def _to_map(self) -> tuple[float, ...]:
@@ -169,7 +168,7 @@ class Dataset:
     @cached_property
     def image_index(self) -> NDArray[np.intp]:
         """For each label, the position of its image in `images`."""
-        names, which = distinct(self.labels.columns["image"])
+        names, which = number_runs(self.labels.columns["image"])
         try:
             return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))[which]
         except KeyError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from skytally.boxes.detections import Floats
 from skytally.datasets.dataset import Crop, ImageInfo
 from skytally.errors import InputError
-from skytally.files.suffixes import GEO_SUFFIXES
+from skytally.files.inputs import GEO_SUFFIXES
 
 _EXIF_ORIENTATION = 274
 _QUARTER_TURNS = (5, 6, 7, 8)
@@ -34,11 +34,11 @@ def is_plain_picture(image: ImageInfo) -> bool:
     if image.crop:
         if image.crop != Crop(0, 0, image.width, image.height):
             return False
-        own = probed(image)
+        own = read_header(image)
         if (own.width, own.height) != (image.width, image.height):
             return False
     if image.path.suffix.lower() in (".jpg", ".jpeg") and image.width != image.height:
-        shown = probed(image)  # trainers turn a photograph by its EXIF tag
+        shown = read_header(image)  # trainers turn a photograph by its EXIF tag
         return (shown.height, shown.width) != (image.width, image.height)
     if not needs_gdal(image):
         return not is_deep_png(image.path)
@@ -50,7 +50,7 @@ def is_plain_picture(image: ImageInfo) -> bool:
         return is_rgb and raster.driver == "GTiff"
 
 
-def probed(image: ImageInfo, *, on_map: bool = False) -> ImageInfo:
+def read_header(image: ImageInfo, *, on_map: bool = False) -> ImageInfo:
     """With the size and the place that its file's header gives. A file that cannot be opened
     counts as absent. `on_map` looks for a world file beside a PNG or JPEG, too."""
     if image.path is None:
@@ -98,7 +98,7 @@ def pixel_sides_m(image: ImageInfo) -> Floats:
         if image.gsd_m is None:
             raise InputError(f"The pixel size of {image.name} is unknown. Give it: --source-gsd M.")
         return np.full(2, image.gsd_m)
-    from skytally.boxes.ground import pixel_steps_m
+    from skytally.imagery.grid import pixel_steps_m
 
     sides = np.hypot(*pixel_steps_m(image.width, image.height, image.transform, image.crs).T)
     return sides if image.gsd_m is None else sides * image.gsd_m / sides.prod() ** 0.5

@@ -63,7 +63,7 @@ def as_horizontal(labels: Detections) -> Detections:
     return replace(labels, corners=corners).with_columns(oriented=False, outline_by="")
 
 
-def moved(labels: Detections, scale: Floats, offset: Floats) -> Detections:
+def move_labels(labels: Detections, scale: Floats, offset: Floats) -> Detections:
     """Outlines and stated boxes times `scale`, plus `offset`; each is (2,) or (N, 2)."""
     scale, offset = np.reshape(scale, (-1, 2)), np.reshape(offset, (-1, 2))
     stated = np.column_stack([labels.columns[name] for name in BOX_COLUMNS])

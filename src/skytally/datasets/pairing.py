@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.names import name_parts
 from skytally.errors import DataWarning, InputError
-from skytally.files.output import PathLike
+from skytally.files.image_names import name_parts
+from skytally.options import PathLike
 
 _IMAGE_COLUMNS = ("image", "file_name", "filename", "name")
 
@@ -78,7 +78,9 @@ def _within(dataset: Dataset, other: Dataset) -> Dataset:
     keep = np.ones(len(dataset.labels), bool)
     for image, rows in zip(other.images, dataset.label_rows, strict=True):
         if image.labelled_area is not None:
-            from skytally.datasets.rings import from_rings, holds
+            from skytally.datasets.rings import contains_points, from_rings
 
-            keep[rows] = holds(from_rings(image.labelled_area), dataset.labels[rows].centres)
+            keep[rows] = contains_points(
+                from_rings(image.labelled_area), dataset.labels[rows].centres
+            )
     return dataset.keep_labels(keep)

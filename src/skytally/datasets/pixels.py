@@ -64,7 +64,7 @@ def bounded_memory(images: Iterable[ImageInfo]) -> AbstractContextManager[object
     """To enter while many tiles are read from large scenes."""
     if not any(image.crop and needs_gdal(image) for image in images):
         return nullcontext()
-    from skytally.imagery.block_cache import small_block_cache
+    from skytally.imagery.raster import small_block_cache
 
     return small_block_cache()
 
@@ -95,7 +95,7 @@ def _open_picture(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterat
 @contextmanager
 def _open_raster(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterator[WindowReader]:
     from skytally.imagery import Rect, Scene
-    from skytally.imagery.bands import choose_bands
+    from skytally.imagery.opening import choose_bands
     from skytally.imagery.raster import Raster
 
     # `open_scene` would refuse coarse pixels and straighten skewed ones, but labels are in the
@@ -125,16 +125,16 @@ def _resampled(picture: Picture, corners: Floats, shrink: Floats, size: tuple[in
     """`size` new pixels within `corners`, each of which spans `shrink` old ones."""
     import cv2
 
-    from skytally.imagery.resample import warped, warped_mask
+    from skytally.imagery.grid import warp, warp_mask
 
     rgb: NDArray[Any] = picture.rgb
     if shrink.max() > 1:  # as much blur as averaging over each new pixel would give
         across, down = np.sqrt((shrink**2 - 1).clip(0.01) / 12).tolist()
         rgb = cv2.GaussianBlur(rgb, (0, 0), across, sigmaY=down)
-    rgb = warped(rgb, corners, size, cv2.INTER_CUBIC)
+    rgb = warp(rgb, corners, size, cv2.INTER_CUBIC)
     if picture.valid is None:
         return Picture(rgb)
-    valid = warped_mask(picture.valid, corners, size, cv2.BORDER_REPLICATE)
+    valid = warp_mask(picture.valid, corners, size, cv2.BORDER_REPLICATE)
     return Picture(rgb * valid[..., None], valid)
 
 

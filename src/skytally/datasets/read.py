@@ -11,16 +11,16 @@ import numpy as np
 
 from skytally.datasets.dataset import Dataset
 from skytally.datasets.labels import BOX_COLUMNS
-from skytally.datasets.recognise import FORMATS, recognise
+from skytally.datasets.recognise import FORMATS, recognise_format
 from skytally.datasets.source import Source
 from skytally.errors import InputError
-from skytally.files.output import PathLike
-from skytally.machine import collector_paused
+from skytally.options import PathLike
+from skytally.runtime import pause_garbage_collector
 
 _FARTHEST_PX = 1e8
 
 
-@collector_paused()
+@pause_garbage_collector()
 def read_dataset(
     source: PathLike | Dataset,
     format: str | None = None,
@@ -52,7 +52,7 @@ def read_dataset(
     if isinstance(source, Dataset):
         return source
     files = open_source(source, images, labels, area, image_size, gsd_m, bands)
-    name = (format or recognise(files)).lower().removesuffix("-obb")
+    name = (format or recognise_format(files)).lower().removesuffix("-obb")
     if name not in FORMATS:
         raise InputError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
     if files.area and name != "gis":
@@ -95,7 +95,7 @@ def open_source(
 
 
 def _parsed_bands(bands: str | Sequence[int]) -> tuple[int, ...]:
-    from skytally.imagery.bands import parse_bands
+    from skytally.imagery.opening import parse_bands
 
     return parse_bands(bands)
 

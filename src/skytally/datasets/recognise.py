@@ -10,14 +10,14 @@ from skytally.datasets.formats.records import SIDECAR, Sidecar
 from skytally.datasets.source import Source
 from skytally.datasets.text import NUMBER, read_start, records
 from skytally.errors import InputError
-from skytally.files.suffixes import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
 FORMATS = ("xview", "dota", "vedai", "dior", "fair1m", "vme", "coco", "yolo", "gis")
 _FILES_LOOKED_AT = 200
 _COCO_KEYS = re.compile(r'"(images|annotations|categories|info|licenses)"\s*:')
 
 
-def recognise(source: Source) -> str:
+def recognise_format(source: Source) -> str:
     if source.labels is not None or source.files(*IMAGE_SUFFIXES) == [source.path.absolute()]:
         return "gis"
     if source.path.is_dir() and (written := Sidecar(source.root).format) in FORMATS:

@@ -42,7 +42,7 @@ def from_rings(rings: tuple[Ring, ...]) -> shapely.Geometry:
     return shapely.multipolygons(shapely.polygons(lines[order], indices=numbers))
 
 
-def holds(ground: shapely.Geometry, points: Floats) -> NDArray[np.bool_]:
+def contains_points(ground: shapely.Geometry, points: Floats) -> NDArray[np.bool_]:
     shapely.prepare(ground)
     return np.asarray(shapely.intersects_xy(ground, *points.T))
 

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from skytally.datasets.dataset import Drop
 from skytally.datasets.text import read_start
 from skytally.errors import InputError
-from skytally.files.suffixes import IMAGE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.files.inputs import IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
 VERSION_KEY = "skytally_format_version"
 """Near the start of every JSON file that skytally writes for a dataset."""

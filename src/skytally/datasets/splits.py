@@ -131,7 +131,7 @@ def footprints(images: Sequence[ImageInfo], inset_px: float = 0) -> Floats:
     """(N, 4, 2) longitude and latitude of the corners of images that are on the map."""
     from pyproj.exceptions import ProjError
 
-    from skytally.boxes.ground import WGS84, reproject
+    from skytally.boxes.geodesy import WGS84, reproject
 
     unit = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     corners = np.array(

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from skytally.errors import InputError
-from skytally.files.limits import check_size
-from skytally.machine import collector_paused
+from skytally.files.inputs import check_size
+from skytally.runtime import pause_garbage_collector
 
 T = TypeVar("T")
 MAX_LABEL_FILE_MB = 2000
@@ -39,7 +39,7 @@ def _decoded(content: bytes) -> str:
     return content.decode(json.detect_encoding(content), errors="replace")
 
 
-@collector_paused()
+@pause_garbage_collector()
 def load_json(path: Path, kind: type[T] | Any = Any) -> T | Any:
     """Straight into `kind`, as msgspec takes it. Raises ValueError where it does not fit that."""
     content = read_bytes(path)

@@ -10,10 +10,10 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from skytally.boxes.detections import Floats
-from skytally.boxes.groups import expand
+from skytally.boxes.neighbours import expand_ranges
 from skytally.datasets.dataset import Crop, Dataset, Drop, ImageInfo
 from skytally.datasets.headers import pixel_sides_m
-from skytally.datasets.labels import horizontal_boxes, moved, with_boxes
+from skytally.datasets.labels import horizontal_boxes, move_labels, with_boxes
 from skytally.errors import InputError
 
 MAX_TILES = 2_000_000
@@ -74,7 +74,7 @@ def tile_dataset(
             "Use a larger --size or --gsd, or less --overlap."
         )
     scales = full_sizes / np.array([(i.width, i.height) for i in dataset.images]).reshape(-1, 2)
-    labels = moved(dataset.labels, scales[dataset.image_index], np.zeros(2))
+    labels = move_labels(dataset.labels, scales[dataset.image_index], np.zeros(2))
     boxes = horizontal_boxes(labels)
 
     tiles: list[ImageInfo] = []
@@ -94,7 +94,7 @@ def tile_dataset(
     tiles = _named_apart(tiles)
     corners = [(t.crop.x0, t.crop.y0, t.width, t.height) for t in tiles if t.crop]
     windows = np.array(corners, float).reshape(-1, 4)[index]
-    placed = moved(with_boxes(labels, boxes)[rows], np.ones(2), -windows[:, :2])
+    placed = move_labels(with_boxes(labels, boxes)[rows], np.ones(2), -windows[:, :2])
     placed = with_boxes(placed, horizontal_boxes(placed).clip(0, windows[:, [2, 3, 2, 3]]))
     clipped = placed.from_xyxy(horizontal_boxes(placed)).corners
     whole = (placed.columns["oriented"] | placed.columns["point_only"])[:, None, None]
@@ -152,7 +152,7 @@ def _placements(
         (np.searchsorted(starts[a], boxes[:, a + 2], "right") - first[a]).clip(0) for a in (0, 1)
     ]
     counts = spans[0] * spans[1]
-    box, nth = expand(np.zeros_like(counts), counts)
+    box, nth = expand_ranges(np.zeros_like(counts), counts)
     cells = first[0][box] + nth % spans[0][box], first[1][box] + nth // spans[0][box]
     visible = np.ones(len(box))
     for axis in (0, 1):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.boxes.groups import Indices, codes
+from skytally.boxes.groups import Indices, number_values
 from skytally.datasets.dataset import ImageInfo
 from skytally.datasets.headers import pixel_sides_m
 
@@ -14,7 +14,7 @@ from skytally.datasets.headers import pixel_sides_m
 def image_positions(boxes: Detections, images: Sequence[ImageInfo]) -> Indices:
     """Where in `images` the `image` of each box is."""
     names = np.array([image.name for image in images], object)
-    return codes(np.concatenate([names, boxes.columns["image"]]))[len(names) :]
+    return number_values(np.concatenate([names, boxes.columns["image"]]))[len(names) :]
 
 
 def in_metres(boxes: Detections, images: Sequence[ImageInfo]) -> Detections:

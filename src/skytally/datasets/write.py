@@ -19,9 +19,10 @@ from skytally.datasets.pixels import bounded_memory, open_pixels
 from skytally.datasets.source import VERSION_KEY, leaves_dataset
 from skytally.datasets.text import read_start
 from skytally.errors import InputError, OutputError
-from skytally.files.output import PathLike, check_free, staged_file, staged_folder
-from skytally.machine import cores
+from skytally.files.output import check_free, staged_file, staged_folder
+from skytally.options import PathLike
 from skytally.progress import Advance, progress_bar
+from skytally.runtime import usable_cores
 
 IMAGE_MODES = ("link", "copy", "none")
 JPEG_QUALITY = 95
@@ -208,7 +209,7 @@ def _write_images(dataset: Dataset, places: list[Path], drawn: list[bool], link:
             else:
                 _link_or_copy(Path(image.path or ""), place, link)
                 advance(1)
-        workers = min(cores(), 8)
+        workers = min(usable_cores(), 8)
         # With fewer files than cores, several threads share a file's tiles.
         shares = -(-workers // max(len(jobs), 1))
         batches = [

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.errors import ModelError
-from skytally.imports import import_without
-from skytally.machine import cores
+from skytally.runtime import import_without, usable_cores
 
 # Without its telemetry package, OpenVINO reports nothing and writes no settings file.
 ov = import_without("openvino", "openvino_telemetry")
@@ -59,8 +58,8 @@ class Engine:
 
     def _settings(self) -> dict[str, Any]:
         settings = {
-            "NUM_STREAMS": cores(),
-            "INFERENCE_NUM_THREADS": cores(),
+            "NUM_STREAMS": usable_cores(),
+            "INFERENCE_NUM_THREADS": usable_cores(),
             "ENABLE_CPU_PINNING": False,
         }
         hint = {"INFERENCE_PRECISION_HINT": self._precision} if self._precision else {}

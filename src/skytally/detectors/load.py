@@ -12,12 +12,12 @@ from typing import Any
 from skytally.boxes import Detections
 from skytally.detectors.caps import with_spent
 from skytally.detectors.classes import counted_classes, vehicles_among
-from skytally.detectors.device import check_device_name
 from skytally.detectors.outside import Request
 from skytally.detectors.own import OwnDetector, check_detector
 from skytally.detectors.protocol import Detector, DetectorSpec, Image
 from skytally.errors import InputError, ModelError
-from skytally.files.digest import sha256_of
+from skytally.files.inputs import sha256_of
+from skytally.options import check_device_name
 
 Model = str | os.PathLike[str] | Detector | None
 

@@ -27,7 +27,7 @@ _FILLER_SCORE = 0.1  # and give their idle queries scores below this
 
 
 @dataclass(frozen=True)
-class Notes:
+class OutsideModelInfo:
     """What `skytally train` records inside an outside model. The defaults are the first paper's."""
 
     gsd_m: float | None = None
@@ -38,7 +38,7 @@ class Notes:
         return json.dumps({"format_version": NOTES_VERSION, **asdict(self)})
 
     @classmethod
-    def from_json(cls, text: str | None) -> Notes:
+    def from_json(cls, text: str | None) -> OutsideModelInfo:
         fields = json.loads(text or "{}")
         if (version := fields.pop("format_version", 1)) > NOTES_VERSION:
             raise ModelError(f"The model has format version {version}. Upgrade skytally.")
@@ -83,7 +83,12 @@ class OutsideDetector:
         return type(self), (self.request,)
 
     def _declare(
-        self, names: Sequence[str], notes: Notes, window_px: int, cap: int | None, **how: Any
+        self,
+        names: Sequence[str],
+        notes: OutsideModelInfo,
+        window_px: int,
+        cap: int | None,
+        **how: Any,
     ) -> None:
         request = self.request
         gsd_m = request.gsd_m or notes.gsd_m

@@ -14,22 +14,21 @@ from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset, ImageInfo
 from skytally.datasets.labels import BOX_COLUMNS, as_horizontal
-from skytally.datasets.names import owners
-from skytally.datasets.rings import holds
+from skytally.datasets.rings import contains_points
 from skytally.errors import InputError
-from skytally.evaluation.boxes import BoxScores
+from skytally.evaluation.box_metrics import BoxScores
 from skytally.evaluation.frames import Match
-from skytally.evaluation.placing import in_images
-from skytally.evaluation.truth import VectorLabels, labelled_pixels
-from skytally.files.numbers import numbers
-from skytally.files.tables import column_key
-from skytally.imagery.ground import Ground
-from skytally.imagery.pixels import Grid
-from skytally.zones import Zones, assign
-from skytally.zones.coverage import FULL
-from skytally.zones.figures import Rule, tally
+from skytally.evaluation.ground_truth import VectorLabels, labelled_pixels
+from skytally.evaluation.placing import group_by_image
+from skytally.files.image_names import match_image_names
+from skytally.files.tables import column_key, parse_numbers
+from skytally.imagery.grid import Grid
+from skytally.options import ZoneOptions
+from skytally.results.scene import SceneResult, SeenGround
+from skytally.zones import Zones, assign_vehicles
 from skytally.zones.references import NONE_FITS, own_view
-from skytally.zones.shapes import Shapes
+from skytally.zones.table import FULL_COVERAGE, count_scene
+from skytally.zones.zones import Shapes
 
 PerScene = Sequence[Detections]
 """Boxes for each scene, in its own CRS."""
@@ -46,7 +45,8 @@ class Site:
 
     name: str
     grid: Grid
-    ground: Ground
+    ground: SeenGround
+    result: SceneResult
     labels: Detections | None = None
     labelled: shapely.Geometry | None = None
     states_boxes: bool = False
@@ -68,11 +68,11 @@ class Site:
         """The labels that a count could include."""
         assert self.labels is not None
         crowd = np.asarray(self.labels.columns.get("ignore", False), bool)
-        return self.labels[holds(self.shown, self.labels.centres) & ~crowd]
+        return self.labels[contains_points(self.shown, self.labels.centres) & ~crowd]
 
     def scored_part(self, boxes: Detections, stated: bool = False) -> Detections:
         """The boxes on labelled ground, in metres along the scene's rows and columns."""
-        boxes = boxes[holds(self.labelled, boxes.centres)]
+        boxes = boxes[contains_points(self.labelled, boxes.centres)]
         kept = {key: boxes.columns[key] for key in ("ignore", "point_only") if key in boxes.columns}
         corners = self.grid.to_pixels(boxes.corners) * self.pixel_m
         if stated:  # a dataset's horizontal boxes, which are still in its pixels
@@ -84,7 +84,7 @@ class Site:
 def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Site]:
     if isinstance(truth, Dataset):
         known = [image.name for image in truth.images]
-        positions = owners([site.name for site in sites], known, "the scenes")
+        positions = match_image_names([site.name for site in sites], known, "the scenes")
         return [_with_image(site, truth, n) for site, n in zip(sites, positions, strict=True)]
     if len(truth.boxes) and (truth.boxes.crs is None) != (sites[0].grid.crs is None):
         raise InputError(
@@ -95,7 +95,7 @@ def with_labels(sites: Sequence[Site], truth: Dataset | VectorLabels) -> list[Si
         ImageInfo(n, g.width, g.height, crs=g.crs, transform=g.transform[:6]) for n, g in grids
     ]
     result = []
-    for site, (rows, _) in zip(sites, in_images(truth.boxes, images), strict=True):
+    for site, (rows, _) in zip(sites, group_by_image(truth.boxes, images), strict=True):
         crs = site.grid.crs
         labels = truth.boxes[rows].to_crs(crs) if len(rows) else Detections.empty(crs=crs)
         result.append(replace(site, labels=labels, labelled=truth.labelled_part(site.shown, crs)))
@@ -150,7 +150,7 @@ class Bench:
         countable = table["status"].isin(["ok", "partial"])
         claimed = table["zone"].where(countable & table["stated"].notna())
         repeated = claimed.notna() & claimed.duplicated(keep=False)
-        by_labels = table["labelled"] >= FULL
+        by_labels = table["labelled"] >= FULL_COVERAGE
         table.loc[repeated | (by_labels & (table["status"] == "partial")), "stated"] = np.nan
         table["reason"] = np.select(
             [~countable, table["stated"].notna() | by_labels, repeated],
@@ -188,7 +188,7 @@ class Bench:
         parts = []
         for shapes, boxes in zip(self._shapes, found, strict=True):
             boxes = boxes[boxes.score >= min(confs)]
-            vehicle, zone = assign(boxes, shapes, rule, ratio=self._ratio)
+            vehicle, zone = assign_vehicles(boxes, shapes, rule, ratio=self._ratio)
             score = boxes.score[vehicle]
             parts.append(
                 [np.bincount(zone[score >= conf], minlength=len(shapes)) for conf in confs]
@@ -224,9 +224,8 @@ def _whole(site: Site) -> pd.DataFrame:
 
 def _views(site: Site, zones: Zones) -> pd.DataFrame:
     """The zones that a scene images."""
-    seen = tally(zones, Detections.empty(crs=site.grid.crs), site.ground, Rule())
-    touched, shapes = zones.over(site.ground.footprint, site.grid.crs)
-    shapes = shapes[np.searchsorted(touched, seen.zone)]
+    seen = count_scene(zones, site.result, ZoneOptions())
+    shapes = seen.shapes
     labelled = np.zeros(len(shapes))
     if site.labelled is not None:
         parts = (shapely.intersection(shapes, ground) for ground in (site.labelled, site.shown))
@@ -235,7 +234,7 @@ def _views(site: Site, zones: Zones) -> pd.DataFrame:
     column = next((name for name in zones.columns if column_key(name) == "reference"), None)
     stated = np.full(len(zones), np.nan)
     if column is not None:
-        stated = numbers(zones.columns[column], whole=True).to_numpy()
+        stated = parse_numbers(zones.columns[column], whole=True).to_numpy()
     return pd.DataFrame(
         {
             "scene": site.name,
@@ -245,7 +244,7 @@ def _views(site: Site, zones: Zones) -> pd.DataFrame:
             "shape": shapes,
             "status": seen.status,
             "area_m2": (seen.area_m2 * seen.coverage).round(2),
-            "capacity": np.where(seen.coverage >= FULL, zones.capacity[seen.zone], np.nan),
+            "capacity": np.where(seen.coverage >= FULL_COVERAGE, zones.capacity[seen.zone], np.nan),
             "stated": np.where(stated >= 0, stated, np.nan)[seen.zone],
             "labelled": labelled,
         }

@@ -9,8 +9,8 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skytally.boxes.groups import codes
-from skytally.evaluation.counts import CountMetrics, score_counts, zone_errors
+from skytally.boxes.groups import number_values
+from skytally.evaluation.count_metrics import CountMetrics, score_counts, zone_errors
 
 _FEW_MODELS = 8
 
@@ -64,7 +64,7 @@ def choose(reference: ArrayLike, counts: ArrayLike, zones: ArrayLike) -> Choice:
     Mean absolute count error breaks ties, as when every reference is 0; then the earlier wins.
     Rows with the same name in `zones`, such as one car park on two dates, are held out together.
     """
-    counts, zone = np.asarray(counts, np.float64), codes(np.asarray(zones))
+    counts, zone = np.asarray(counts, np.float64), number_values(np.asarray(zones))
     errors = zone_errors(reference, counts)
     losses = np.abs([errors.count_error, np.nan_to_num(errors.rel_error)])
     per_zone = np.zeros((zone.max() + 1, *losses.shape[:2]))

@@ -14,11 +14,11 @@ from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.boxes.fusion import fuse_detections
 from skytally.evaluation.bench import Bench, PerScene
-from skytally.evaluation.boxes import BoxScores
+from skytally.evaluation.box_metrics import BoxScores
 from skytally.evaluation.choice import Correlation, choose, rank_correlation
-from skytally.evaluation.counts import score_counts
+from skytally.evaluation.count_metrics import score_counts
 from skytally.evaluation.frames import Match, common_match
-from skytally.zones import RULES
+from skytally.options import ASSIGNMENT_RULES
 
 CONFS = tuple((np.arange(1, 19) / 20).tolist())
 BOX_KEYS = ("map50", "map75", "map", "precision", "recall", "f1", "mean_iou")
@@ -122,11 +122,11 @@ class Contest:
     @cached_property
     def rules(self) -> pd.DataFrame:
         """Counting error under each assignment rule."""
-        references = {rule: self.bench.reference(rule) for rule in RULES}
+        references = {rule: self.bench.reference(rule) for rule in ASSIGNMENT_RULES}
         return pd.DataFrame(
             {"model": name, "rule": rule}
             | self._errors(self.bench.counts(run.found, rule, [run.conf])[0], references[rule])
-            for (name, run), rule in product(self.runs.items(), RULES)
+            for (name, run), rule in product(self.runs.items(), ASSIGNMENT_RULES)
         )
 
     @cached_property

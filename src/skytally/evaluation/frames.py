@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
-from skytally.boxes.groups import Indices, codes, extents, rows_by_value
+from skytally.boxes.groups import Indices, extents, number_values, rows_by_value
 from skytally.boxes.overlap import overlaps_within
 from skytally.errors import InputError
 
@@ -39,7 +39,7 @@ def in_one_frame(truth: Detections, found: Detections) -> tuple[Detections, Dete
     if truth.crs is not None and len(images):
         metres, regions = _on_the_ground(truth, found)
         corners = [metres[:n], metres[n:]]
-        images = codes(images * (regions.max() + 1) + regions)
+        images = number_values(images * (regions.max() + 1) + regions)
     return (
         replace(truth, corners=corners[0], crs=None, columns={"image": images[:n]}),
         replace(found, corners=corners[1], crs=None, columns={"image": images[n:]}),
@@ -91,7 +91,7 @@ def repeated_ground(truth: Detections, found: Detections) -> list[str]:
     """Two scenes of `found`, if any, that lie over each other while `truth` names neither."""
     if (names := picture_names(found)) is None or _pictures(truth, found).any():
         return []
-    scene = codes(names)
+    scene = number_values(names)
     pairs = overlaps_within(Detections.from_xyxy(extents(found.centres, scene)), 0.5)
     return [str(names[scene == number][0]) for number in (*pairs.i[:1], *pairs.j[:1])]
 
@@ -116,10 +116,12 @@ def _pictures(truth: Detections, found: Detections) -> Indices:
     """Number the pictures by name. On the map, names count only if the two sides share some."""
     given = [names for names in map(picture_names, (truth, found)) if names is not None]
     if len(given) == 2:
-        images = codes(np.concatenate(given))
+        images = number_values(np.concatenate(given))
         if truth.crs is None or np.isin(images[len(truth) :], images[: len(truth)]).any():
             return images
-    elif truth.crs is None and given and len(truth) and len(found) and codes(given[0]).any():
+    elif (
+        truth.crs is None and given and len(truth) and len(found) and number_values(given[0]).any()
+    ):
         raise InputError(
             "One side holds several images and the other does not say which image each box is "
             "in. Give both an `image` column."
@@ -131,7 +133,7 @@ def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indice
     """All corners in metres, and each box's region. Each region has a frame of its own."""
     from pyproj import CRS
 
-    from skytally.boxes.ground import WGS84, ground_steps, reproject
+    from skytally.boxes.geodesy import WGS84, ground_steps, reproject
 
     sides = [side for side in (truth, found) if len(side)]
     planar = [side.crs for side in sides if side.crs and not CRS(side.crs).is_geographic]

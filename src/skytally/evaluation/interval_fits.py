@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from skytally.boxes.detections import Floats
-from skytally.evaluation.intervals import LEVEL, SHARPEST_GSD_M, Counted, Interval, Margin
+from skytally.evaluation.calibration import LEVEL, SHARPEST_GSD_M, Counted, Interval, Margin
 
 _TAIL = (1 - LEVEL) / 2
 _USUAL_ERROR = Margin(constant=1, per_root=1, per_vehicle=0.15)

@@ -9,15 +9,15 @@ import numpy as np
 import shapely
 
 from skytally.boxes import Detections
-from skytally.boxes.ground import reproject
+from skytally.boxes.geodesy import reproject
 from skytally.boxes.groups import Indices, rows_by_value
 from skytally.datasets import ImageInfo
-from skytally.datasets.names import owners
 from skytally.errors import InputError
 from skytally.evaluation.frames import picture_names
+from skytally.files.image_names import match_image_names
 
 
-def in_images(
+def group_by_image(
     boxes: Detections, images: Sequence[ImageInfo]
 ) -> Iterator[tuple[Indices, Detections]]:
     """For each image, the positions of its boxes, and those boxes in its pixels.
@@ -34,7 +34,7 @@ def _by_name(boxes: Detections, images: Sequence[ImageInfo]) -> list[Indices]:
     if (names := picture_names(boxes)) is None or not len(boxes):
         return []
     rows_of, groups = rows_by_value(names), [np.empty(0, np.intp)] * len(images)
-    positions = owners(list(rows_of), [image.name for image in images], "the boxes")
+    positions = match_image_names(list(rows_of), [image.name for image in images], "the boxes")
     for rows, position in zip(rows_of.values(), positions, strict=True):
         if position is not None:
             groups[position] = np.concatenate([groups[position], rows])

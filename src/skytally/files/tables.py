@@ -8,15 +8,18 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import python_calamine
+from numpy.typing import NDArray
 
 from skytally.errors import InputError
-from skytally.files.limits import check_file, check_sheets
-from skytally.files.output import PathLike
-from skytally.machine import collector_paused
+from skytally.files.inputs import check_file, check_sheets
+from skytally.options import PathLike
+from skytally.runtime import pause_garbage_collector
 
 MAX_TABLE_MB = 50
 MAX_SHEET_CELLS = 50_000_000
@@ -93,7 +96,7 @@ def _separated(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
         yield separator, csv.reader(text, delimiter=separator, skipinitialspace=True)
 
 
-@collector_paused()
+@pause_garbage_collector()
 def _frame(
     path: Path, first: list[str], rows: Iterable[tuple[int, list[str]]], separator: str
 ) -> pd.DataFrame:
@@ -148,3 +151,66 @@ def as_text(values: pd.Series) -> pd.Series:
     """Values as names: `7.0` is `7`, and a missing one is empty."""
     text = values.astype("string").fillna("").str.strip().str.normalize("NFC")
     return text.str.removesuffix(".0") if values.dtype.kind == "f" else text
+
+
+_SPACERS = "[ '’]"
+_GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ".,"}
+
+
+def parse_numbers(values: pd.Series, *, whole: bool = False) -> pd.Series:
+    """Text as floats, with either decimal mark and grouped digits; NaN where it is no number.
+
+    The column's other values settle what `1,234` means; so does `whole`, which says that it holds
+    no fractions. If nothing does, that is an error.
+    """
+    if values.dtype.kind in "iuf":
+        return values.astype(float)
+    text = values.astype("string").fillna("")
+    if text.str.fullmatch("[0-9]{1,15}").all():
+        return text.astype(float)
+    text = text.str.normalize("NFKC").str.strip().str.replace("−", "-")
+    spaced = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{_SPACERS}\d{{3}})+(?:[.,]\d*)?")
+    text = text.where(~spaced, text.str.replace(_SPACERS, "", regex=True))
+    decimal = _decimal_mark(text[text.str.fullmatch(r"[+-]?[\d.,]+")], values, whole)
+    group = "," if decimal == "." else "."
+    grouped = text.str.fullmatch(rf"{_GROUPED[group]}(?:\{decimal}\d*)?")
+    text = text.where(~grouped, text.str.replace(group, "")).str.replace(",", ".")
+    parsed = pd.to_numeric(text, errors="coerce").astype(float)
+    return parsed.where(parsed.abs() != float("inf"))
+
+
+def _decimal_mark(text: pd.Series, source: pd.Series, whole: bool) -> str:
+    doubtful = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+    for mark, other in (".,", ",."):
+        sure = text[~doubtful]
+        if sure.str.fullmatch(_GROUPED[other]).any():
+            return mark
+        if (sure.str.contains(rf"\{mark}\d*$") & ~sure.str.fullmatch(_GROUPED[mark])).any():
+            return mark
+    if not doubtful.any():
+        return "."
+    value = text[doubtful].iloc[0]
+    if whole and not text.str.fullmatch(r".*[.,]000").all():
+        return "," if "." in value else "."
+    if "." in value and not whole and source.attrs.get("separator") != ";":
+        return "."
+    raise InputError(
+        f"{source.attrs.get('path', 'The table')}, row {text[doubtful].index[0]}: {source.name} "
+        f"{value!r} could be a decimal or thousands. Save it without digit grouping."
+    )
+
+
+def to_fields(table: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    """The columns as `write_features` takes them."""
+
+    def convert(values: pd.Series) -> NDArray[Any]:
+        missing = values.isna().to_numpy()
+        if values.dtype.kind in "iufb":
+            dtype = {"f": float, "b": bool}.get(values.dtype.kind, np.int64)
+            return np.ma.array(values.to_numpy(dtype, na_value=0), mask=missing)
+        if values.dtype.kind == "M" and values.dt.tz is None:
+            whole_days = (values.dropna() == values.dropna().dt.normalize()).all()
+            return values.to_numpy("datetime64[D]" if whole_days else "datetime64[ms]")
+        return values.map(str).astype(object).where(~missing, None).to_numpy()
+
+    return {name: convert(values) for name, values in table.items()}

@@ -17,11 +17,11 @@ import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from skytally.boxes.ground import WGS84
+from skytally.boxes.geodesy import WGS84
 from skytally.errors import InputError
-from skytally.files.limits import check_file
-from skytally.files.output import PathLike
+from skytally.files.inputs import check_file
 from skytally.files.tables import TEXT_TABLES, WORKBOOKS, column_key, read_table
+from skytally.options import PathLike
 
 MAX_VECTOR_MB = 2000
 MAX_FEATURES = 20_000_000
@@ -148,7 +148,7 @@ def fits_degrees(frame: gpd.GeoDataFrame) -> bool:
     return not (np.abs(frame.total_bounds) > [360, 90, 360, 90]).any()
 
 
-def placed(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gpd.GeoDataFrame:
+def ensure_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gpd.GeoDataFrame:
     """The frame with a CRS: `crs` if given, else its own, else degrees if its numbers fit them."""
     if crs is not None:
         try:
@@ -165,3 +165,17 @@ def placed(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gpd.Ge
         "and names no other CRS. Check that its axes are not swapped, and save it with its CRS "
         "(for zones, --zones-crs gives one)."
     )
+
+
+def read_layer_metadata(path: PathLike) -> dict[str, str]:
+    """The metadata that `write_features` or a GeoDataFrame's `attrs` left in a file, if any."""
+    try:
+        if Path(path).suffix.lower() in {".parquet", ".geoparquet"}:
+            text = (pyarrow.parquet.read_schema(path).metadata or {}).get(b"PANDAS_ATTRS")
+        else:
+            metadata = pyogrio.read_info(path, layer=0)["layer_metadata"] or {}
+            if not (text := metadata.get("DESCRIPTION", "")).startswith("{"):
+                return metadata
+        return msgspec.json.decode(text or "{}", type=dict)
+    except (DataSourceError, DataLayerError, ValueError, msgspec.MsgspecError):
+        return {}  # reading its features will say what is wrong

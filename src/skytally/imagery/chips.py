@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skytally.imagery.grid import Rect
 from skytally.imagery.metadata import Metadata
-from skytally.imagery.pixels import Rect
 from skytally.imagery.scene import Chip, Scene
 
 _GSD_TOLERANCE = 1.02

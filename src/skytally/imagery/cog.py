@@ -16,10 +16,9 @@ from rasterio.enums import Resampling
 from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
-from skytally.imagery.pixels import Block, Pixels, Rect
-from skytally.machine import cores
+from skytally.imagery.grid import PixelBlock, PixelSource, Rect
 from skytally.progress import progress_bar
-from skytally.threads import ahead
+from skytally.runtime import map_ahead, usable_cores
 
 WINDOW_PX = 1024
 """Even, so that a window halves into whole pixels."""
@@ -27,7 +26,7 @@ _BLOCK_PX = 512
 _CACHE_BYTES = 32 << 20
 
 
-def write_cog(pixels: Pixels, path: Path, describe: Callable[[DatasetWriter], None]) -> None:
+def write_cog(pixels: PixelSource, path: Path, describe: Callable[[DatasetWriter], None]) -> None:
     """No data is 0. The first overview is made from each window as it passes, which spares GDAL
     from reading all back; it takes a file of that name and its overviews for the others."""
     plain, half = path.with_name(".plain.tif"), path.with_name(".plain.tif.ovr")
@@ -53,7 +52,7 @@ def write_cog(pixels: Pixels, path: Path, describe: Callable[[DatasetWriter], No
     half.unlink()
 
 
-def _created(path: Path, pixels: Pixels, shrink: int) -> DatasetWriter:
+def _created(path: Path, pixels: PixelSource, shrink: int) -> DatasetWriter:
     grid, bands = pixels.grid, pixels.read(Rect(0, 0, 1, 1)).values.shape[2]
     return rasterio.open(
         *(path, "w", "GTiff", -(-grid.width // shrink), -(-grid.height // shrink), bands),
@@ -69,7 +68,7 @@ def _created(path: Path, pixels: Pixels, shrink: int) -> DatasetWriter:
     )
 
 
-def _write_windows(pixels: Pixels, full_size: DatasetWriter, half_size: DatasetWriter) -> None:
+def _write_windows(pixels: PixelSource, full_size: DatasetWriter, half_size: DatasetWriter) -> None:
     def both_sizes(rect: Rect) -> list[NDArray[Any]]:
         block = pixels.read(rect)
         return [np.array(cv2.split(values)) for values in (block.values, _halved(block))]
@@ -80,15 +79,20 @@ def _write_windows(pixels: Pixels, full_size: DatasetWriter, half_size: DatasetW
         for y in range(0, whole.height, WINDOW_PX)
         for x in range(0, whole.width, WINDOW_PX)
     ]
-    with progress_bar("Writing", len(rects)) as advance, ThreadPoolExecutor(cores()) as threads:
-        for rect, sizes in zip(rects, ahead(threads, both_sizes, rects, 2 * cores()), strict=True):
+    with (
+        progress_bar("Writing", len(rects)) as advance,
+        ThreadPoolExecutor(usable_cores()) as threads,
+    ):
+        for rect, sizes in zip(
+            rects, map_ahead(threads, both_sizes, rects, 2 * usable_cores()), strict=True
+        ):
             for shrink, raster, planes in zip((1, 2), (full_size, half_size), sizes, strict=True):
                 corner = rect.x0 // shrink, rect.y0 // shrink
                 raster.write(planes, window=Window(*corner, *planes.shape[:0:-1]))
             advance(1)
 
 
-def _halved(block: Block) -> NDArray[Any]:
+def _halved(block: PixelBlock) -> NDArray[Any]:
     """The mean of each four pixels, of those that hold data."""
 
     def mean(image: NDArray[Any]) -> NDArray[Any]:

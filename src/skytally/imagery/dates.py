@@ -96,12 +96,12 @@ def common_date(dates: Sequence[str]) -> str | None:
     return next((dates[0][:n] for n in (10, 7, 4) if len({one[:n] for one in dates}) == 1), None)
 
 
-def agree(first: str | None, second: str | None) -> bool:
+def dates_agree(first: str | None, second: str | None) -> bool:
     """Whether both are known and can be one day, as `2018` and `2018-06-01` can."""
     return bool(first and second and first[:10][: len(second)] == second[:10][: len(first)])
 
 
-def moment(text: str) -> datetime:
+def middle_of_date(text: str) -> datetime:
     """The middle of a date, to order it by. A time without an offset is taken as UTC."""
     start = datetime.fromisoformat(text + "-01-01"[len(text) - 4 :])
     start = start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)

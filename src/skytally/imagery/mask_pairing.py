@@ -10,10 +10,10 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from skytally.errors import ImageryError, InputError
-from skytally.files.suffixes import SCENE_SUFFIXES, VECTOR_SUFFIXES
-from skytally.imagery import clouds
-from skytally.imagery.clouds import CloudMask, Masks, MaskSource
-from skytally.imagery.dates import agree, date_in_folders, date_in_name, parse_date
+from skytally.files.inputs import SCENE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.imagery import masks as clouds
+from skytally.imagery.dates import date_in_folders, date_in_name, dates_agree, parse_date
+from skytally.imagery.masks import CloudMask, Masks, MaskSource
 from skytally.imagery.metadata import file_path
 from skytally.imagery.source import SceneSource
 
@@ -172,7 +172,7 @@ class PairedMasks:
 
     def _dated(self, date: str) -> list[int]:
         """A scene with no date may be of any."""
-        return [n for n, own in enumerate(self._dates()) if own is None or agree(own, date)]
+        return [n for n, own in enumerate(self._dates()) if own is None or dates_agree(own, date)]
 
     def _date(self, scene: SceneSource) -> str | None:
         try:

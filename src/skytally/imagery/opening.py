@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,28 +16,30 @@ from affine import Affine
 from rasterio.io import DatasetReaderBase
 
 from skytally.errors import ImageryError, InputError
-from skytally.files.output import PathLike
-from skytally.imagery.bands import choose_bands, parse_bands
-from skytally.imagery.clouds import CloudMask, read_mask
+from skytally.imagery.grid import Grid, PixelSource, Rect, Regridded, convert_pixels
+from skytally.imagery.masks import CloudMask, read_mask
 from skytally.imagery.metadata import file_path, read_metadata
 from skytally.imagery.mosaic import Mosaic, Stack, Tile
 from skytally.imagery.pansharpen import Pansharpened
-from skytally.imagery.pixels import Grid, Pixels, Rect
 from skytally.imagery.raster import Raster
-from skytally.imagery.regrid import Regridded, between
 from skytally.imagery.scene import Scene
 from skytally.imagery.source import SceneSource
+from skytally.options import PathLike
 
 COARSEST_M, FINEST_M = 1.0, 0.005
 MAX_SIDE_PX = 2_000_000
 _MOST_SKEW = math.sin(math.radians(5))
 
-Source: TypeAlias = PathLike | SceneSource | DatasetReaderBase
+Source: TypeAlias = PathLike | SceneSource | Scene | DatasetReaderBase
 
 
-def described(source: Source) -> SceneSource:
+def as_source(source: Source) -> SceneSource:
     if isinstance(source, SceneSource):
         return source
+    if isinstance(source, Scene):
+        return SceneSource(
+            next(iter(source.files), source.name), source.name, source.date, scene=source
+        )
     if isinstance(source, str | os.PathLike):
         return SceneSource(os.fspath(source), file_path(os.fspath(source)).stem)
     return SceneSource(source.name, file_path(source.name).stem, dataset=source)
@@ -57,11 +60,18 @@ def open_scene(
         bands: The numbers of red, green and blue, or of one grey band.
         mask: A raster or vector file of ground that cannot be seen.
     """
+    source = as_source(source)
+    gsd_m = source.options.gsd_m if gsd_m is None else gsd_m
+    bands = source.options.bands if bands is None else bands
     if gsd_m is not None and not gsd_m > 0:
         raise InputError(f"--gsd {gsd_m} is not a pixel size. Give metres, such as 0.3.")
     asked = None if bands is None else parse_bands(bands)
-    cover = read_mask(mask) if isinstance(mask, str | os.PathLike) else mask
-    source = described(source)
+    cover = read_mask(mask) if isinstance(mask, str | os.PathLike) else mask or source.mask
+    if source.tiles:
+        return open_mosaic(source.name, source.tiles, bands=bands, mask=cover)
+    if source.scene is not None:
+        borrowed = replace(source.scene, name=source.name, borrowed=True)
+        return borrowed if cover is None else borrowed.with_mask(cover)
     if source.fault:
         raise ImageryError(source.fault)
     with ExitStack() as on_failure:
@@ -75,7 +85,17 @@ def open_scene(
         pixels = _upright(_colours(raster, source, asked, facts.bands))
         pixel_m = _pixel_m(pixels.grid, raster, gsd_m)
         date = facts.date or source.folder_date
-        scene = Scene(source.name, pixels, pixel_m, date, blanks=raster.blanks).with_mask(cover)
+        scene = Scene(
+            source.name,
+            pixels,
+            pixel_m,
+            date,
+            blanks=raster.blanks,
+            is_colour=len(raster.bands) > 1
+            or bool(source.band_hrefs)
+            or raster.palette is not None,
+            date_source=date and "its name or metadata",
+        ).with_mask(cover)
         on_failure.pop_all()
     return scene
 
@@ -110,18 +130,25 @@ def open_mosaic(
     _check_size(mosaic.grid, name)
     pixel_m = scenes[tiles.index(mosaic.finest)].pixel_m
     date = min((scene.date for scene in scenes if scene.date), default=None)
-    return Scene(name, mosaic, pixel_m, date).with_mask(mask)
+    return Scene(
+        name,
+        mosaic,
+        pixel_m,
+        date,
+        date_source="its tiles",
+        tile_names=tuple(scene.name for scene in scenes),
+    ).with_mask(mask)
 
 
-def _tile_pixels(source: Source, bands: str | Sequence[int] | None) -> Pixels:
+def _tile_pixels(source: Source, bands: str | Sequence[int] | None) -> PixelSource:
     return open_scene(source, bands=bands).pixels
 
 
 def _colours(
     raster: Raster, source: SceneSource, asked: Sequence[int] | None, known: Sequence[int] | None
-) -> Pixels:
+) -> PixelSource:
     if source.band_hrefs:
-        colour: Pixels = Stack([Raster(href) for href in source.band_hrefs])
+        colour: PixelSource = Stack([Raster(href) for href in source.band_hrefs])
         return Pansharpened(Raster(source.pan), colour) if source.pan else colour
     chosen = choose_bands(raster, asked, known)
     if source.pan:  # the more bands it is fitted on, the better they explain the pan
@@ -131,7 +158,7 @@ def _colours(
     return raster
 
 
-def _upright(pixels: Pixels) -> Pixels:
+def _upright(pixels: PixelSource) -> PixelSource:
     """Pixels whose rows and columns are square to each other on the ground."""
     grid = pixels.grid
     if grid.crs is None:
@@ -142,7 +169,7 @@ def _upright(pixels: Pixels) -> Pixels:
     slid = replace(
         grid, transform=grid.transform @ Affine(1, -(across @ down) / (across @ across), 0, 0, 1, 0)
     )
-    rect = Rect.around(between(grid.rect.corners, grid, slid))
+    rect = Rect.around(convert_pixels(grid.rect.corners, grid, slid))
     transform = slid.transform @ Affine.translation(rect.x0, rect.y0)
     return Regridded(pixels, Grid(rect.width, rect.height, transform, grid.crs))
 
@@ -191,3 +218,54 @@ def _check_size(grid: Grid, name: str) -> None:
             f"{name} is {grid.width:,} × {grid.height:,} px; the limit is {MAX_SIDE_PX:,} a side. "
             "Split it."
         )
+
+
+_WORLDVIEW_8 = (5, 3, 2)
+_COLOURS = (("red", "r"), ("green", "g"), ("blue", "b"))
+
+
+def parse_bands(bands: str | Sequence[int]) -> tuple[int, ...]:
+    """`3,2,1`, or a single band, as numbers."""
+    parts = re.split(r"[,\s]+", bands.strip()) if isinstance(bands, str) else list(map(str, bands))
+    if len(parts) not in (1, 3) or not all(part.isdecimal() for part in parts):
+        raise ImageryError(
+            f"--bands {bands} is not understood. Give the numbers of red, green and blue, such "
+            "as 3,2,1, or one number for grey."
+        )
+    return tuple(map(int, parts))
+
+
+def choose_bands(
+    raster: Raster, asked: Sequence[int] | None, from_sensor: Sequence[int] | None
+) -> tuple[int, ...]:
+    """Red, green and blue, or one grey band: as asked, else by metadata, tags or custom."""
+    dataset, usable = raster.dataset, raster.bands
+    if asked is not None:
+        if not set(asked) <= set(dataset.indexes):
+            raise ImageryError(
+                f"--bands {','.join(map(str, asked))} does not fit {raster.href}, whose bands "
+                f"are 1 to {dataset.count}."
+            )
+        return tuple(asked)
+    if len(usable) < 3:
+        return usable[:1]
+    if from_sensor is not None and set(from_sensor) <= set(usable):
+        return tuple(from_sensor)
+    descriptions = [(text or "").lower() for text in dataset.descriptions]
+    for names in (descriptions, [tag.name for tag in dataset.colorinterp]):
+        if named := _named(names):
+            return named
+    if raster.dtype == np.uint8 or len(usable) == 3:
+        return usable[:3]
+    if len(usable) == 8:  # only WorldView has eight bands at a size that shows cars
+        return _WORLDVIEW_8
+    raise ImageryError(
+        f"{raster.href} has {len(usable)} bands and does not say which are red, green and blue. "
+        "Pass --bands 3,2,1 if blue comes first, as from most satellites, or --bands 1,2,3."
+    )
+
+
+def _named(names: Sequence[str]) -> tuple[int, ...] | None:
+    words = [re.sub(r"band|[^a-z]", "", name) for name in names]
+    found = [[band for band, word in enumerate(words, 1) if word in any_] for any_ in _COLOURS]
+    return tuple(bands[0] for bands in found) if all(found) else None

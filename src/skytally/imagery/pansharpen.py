@@ -22,11 +22,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.errors import ImageryError
-from skytally.imagery.pixels import Block, Grid, Mask, Pixels, Rect, both_valid, sample_rects
+from skytally.imagery.grid import (
+    Grid,
+    Mask,
+    PixelBlock,
+    PixelSource,
+    Rect,
+    both_valid,
+    convert_pixels,
+    sample_rects,
+    warp,
+    warp_mask,
+)
 from skytally.imagery.raster import Raster
 from skytally.imagery.regions import outside_collar
-from skytally.imagery.regrid import between
-from skytally.imagery.resample import warped, warped_mask
 
 Plane = NDArray[np.float32]
 
@@ -59,7 +68,9 @@ class Pansharpened:
         bands: The positions, from 0, of the bands of `ms` to give. All bands shape the result.
     """
 
-    def __init__(self, pan: Pixels, ms: Pixels, bands: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, pan: PixelSource, ms: PixelSource, bands: Sequence[int] | None = None
+    ) -> None:
         _check_pair(pan, ms)
         self._pan, self._ms = pan, ms
         self.weights = _fit(pan, ms)
@@ -81,12 +92,14 @@ class Pansharpened:
         self._pan.close()
         self._ms.close()
 
-    def read(self, rect: Rect) -> Block:
+    def read(self, rect: Rect) -> PixelBlock:
         shape = rect.height, rect.width
-        corners = between(rect.corners, self.grid, self._ms.grid)
+        corners = convert_pixels(rect.corners, self.grid, self._ms.grid)
         needed = Rect.around(corners, 3 * _REACH_PX + 1).clipped(self._ms.grid.rect)
         if needed.is_empty:
-            return Block(np.zeros((*shape, len(self._bands)), self.dtype), np.zeros(shape, bool))
+            return PixelBlock(
+                np.zeros((*shape, len(self._bands)), self.dtype), np.zeros(shape, bool)
+            )
         corners -= needed[:2]
         colours, colours_valid = _read_data(self._ms, needed)
         pan = _PanWindow.under(self._pan, self._ms.grid, needed, rect)
@@ -103,21 +116,21 @@ class Pansharpened:
         if (known := both_valid(colours_valid, pan.coarse_valid)) is not None:
             missed[~known] = 0
         intensity += cv2.GaussianBlur(missed, (2 * _REACH_PX + 1,) * 2, _BROAD_SIGMA_PX)
-        detail = pan.fine[inner] - warped(intensity, corners, rect.size, cv2.INTER_CUBIC)
+        detail = pan.fine[inner] - warp(intensity, corners, rect.size, cv2.INTER_CUBIC)
         level = np.maximum(intensity, abs(weights.pan_mean) / 20 + 1e-12)
         planes = []
         for band in self._bands:
             colour = np.ascontiguousarray(coarse[..., band])
             most = 4 * abs(float(weights.band_means[band])) / (abs(weights.pan_mean) + 1e-12)
             gain = ((colour / level).clip(0, most) + float(weights.gains[band])) / 2
-            plane = warped(colour, corners, rect.size, cv2.INTER_CUBIC)
-            cv2.accumulateProduct(warped(gain, corners, rect.size, cv2.INTER_LINEAR), detail, plane)
+            plane = warp(colour, corners, rect.size, cv2.INTER_CUBIC)
+            cv2.accumulateProduct(warp(gain, corners, rect.size, cv2.INTER_LINEAR), detail, plane)
             planes.append(self._stored(plane))
         values = cv2.merge(planes).reshape(*shape, -1)
         if valid is None or valid.all():
-            return Block(values, None)
+            return PixelBlock(values, None)
         values[~valid] = 0
-        return Block(values, valid)
+        return PixelBlock(values, valid)
 
     def _stored(self, plane: NDArray[Any]) -> NDArray[Any]:
         if self.dtype.kind == "f":
@@ -137,9 +150,11 @@ class _PanWindow:
     coarse_valid: Mask | None
 
     @classmethod
-    def under(cls, pan: Pixels, ms_grid: Grid, ms_rect: Rect, also: Rect | None = None) -> Self:
+    def under(
+        cls, pan: PixelSource, ms_grid: Grid, ms_rect: Rect, also: Rect | None = None
+    ) -> Self:
         """What lies under a multispectral window; `rect` takes in the pan's window `also` too."""
-        corners = between(ms_rect.corners, ms_grid, pan.grid)
+        corners = convert_pixels(ms_rect.corners, ms_grid, pan.grid)
         ratio = float(np.hypot(*(corners[1] - corners[0]))) / ms_rect.width
         points = corners if also is None else np.vstack([corners, also.corners])
         points = points.clip(0, [pan.grid.width, pan.grid.height])
@@ -149,15 +164,15 @@ class _PanWindow:
         corners -= rect[:2]
         # With the interpolation, this blurs as much as averaging over a multispectral pixel.
         blurred = cv2.GaussianBlur(fine, (0, 0), max((ratio**2 - 4) / 12, 0.01) ** 0.5)
-        coarse = warped(blurred, corners, ms_rect.size, cv2.INTER_LINEAR)
+        coarse = warp(blurred, corners, ms_rect.size, cv2.INTER_LINEAR)
         return cls(rect, fine, valid, coarse, _valid_on(valid, rect, corners, ms_rect))
 
 
-def _name(source: Pixels) -> str:
+def _name(source: PixelSource) -> str:
     return source.files[0].split("?")[0]
 
 
-def _check_pair(pan: Pixels, ms: Pixels) -> None:
+def _check_pair(pan: PixelSource, ms: PixelSource) -> None:
     for source in (pan, ms):
         if source.grid.crs is None:
             raise ImageryError(
@@ -179,19 +194,21 @@ def _side_m(grid: Grid) -> float:
     return float(np.hypot(*grid.steps_m.T).mean())
 
 
-def _read_data(source: Pixels, rect: Rect) -> Block:
+def _read_data(source: PixelSource, rect: Rect) -> PixelBlock:
     """A block in which zeros that are declared as no data, or form a collar, are invalid too."""
     values, valid = source.read(rect)
     blanks = source.blanks if isinstance(source, Raster) else (0,)
     if not any((values[..., 0] == blank).any() for blank in blanks):
-        return Block(values, valid)
+        return PixelBlock(values, valid)
     if isinstance(source, Raster) and source.dataset.nodata == 0 and source.dtype != np.uint8:
-        return Block(values, both_valid(valid, np.asarray(values.any(axis=2))))
+        return PixelBlock(values, both_valid(valid, np.asarray(values.any(axis=2))))
     # How wide a blank area is must not depend on where the window ends.
     side_m = _side_m(source.grid)
     wider = rect.grown(int(_COLLAR_CONTEXT_M / side_m) + 2).clipped(source.grid.rect)
     inside = outside_collar(source.read(wider).values, blanks, side_m)
-    return Block(values, both_valid(valid, None if inside is None else inside[rect.within(wider)]))
+    return PixelBlock(
+        values, both_valid(valid, None if inside is None else inside[rect.within(wider)])
+    )
 
 
 def _filled(values: NDArray[Any], valid: Mask | None) -> Plane:
@@ -214,12 +231,14 @@ def _valid_on(
         if (corners >= 0).all() and (corners <= [read.width, read.height]).all():
             return None
         valid = np.ones((read.height, read.width), bool)
-    moved = warped_mask(valid, corners, rect.size)
+    moved = warp_mask(valid, corners, rect.size)
     return None if moved.all() else moved
 
 
-def _fit(pan: Pixels, ms: Pixels) -> Weights:
-    shared = Rect.around(between(pan.grid.rect.corners, pan.grid, ms.grid)).clipped(ms.grid.rect)
+def _fit(pan: PixelSource, ms: PixelSource) -> Weights:
+    shared = Rect.around(convert_pixels(pan.grid.rect.corners, pan.grid, ms.grid)).clipped(
+        ms.grid.rect
+    )
     sample = np.empty((0, 0))
     if not shared.is_empty:
         extent = Grid(shared.width, shared.height, ms.grid.transform, None)
@@ -248,7 +267,7 @@ def _fit(pan: Pixels, ms: Pixels) -> Weights:
     return Weights(mix, offset, gains, float(means[0]), means[1:], floor)
 
 
-def _paired_pixels(pan: Pixels, ms: Pixels, rect: Rect) -> NDArray[np.float64]:
+def _paired_pixels(pan: PixelSource, ms: PixelSource, rect: Rect) -> NDArray[np.float64]:
     """A row per valid multispectral pixel: the panchromatic value over it, then its bands."""
     colours, valid = _read_data(ms, rect)
     window = _PanWindow.under(pan, ms.grid, rect)

@@ -1,4 +1,4 @@
-"""Wide areas of one look: collars of no data, and whiteout."""
+"""Collars: wide areas of one value that hold no data."""
 
 from __future__ import annotations
 
@@ -9,15 +9,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.imagery.pixels import Mask
+from skytally.imagery.grid import Mask
 
 _COLLAR_M, _STRIP_M = 6.0, 40.0
 """Blank ground this wide, or this long, is no data. Anything smaller may be a vehicle."""
-_WHITEOUT_M = 12.0
-_WHITES = ((215, 30), (190, 6))
-"""The least brightness and the most spread: the greyer it is, the smoother it must be."""
-_BLACK = 4
-"""Lossy formats leave a collar near zero, not at it."""
 
 
 def outside_collar(values: NDArray[Any], blanks: Sequence[int], gsd_m: float) -> Mask | None:
@@ -40,16 +35,3 @@ def outside_collar(values: NDArray[Any], blanks: Sequence[int], gsd_m: float) ->
         return None
     # A square cannot reach into the collar's corners, so take in what adjoins it too.
     return ~(blank & cv2.dilate(collar, kernel).view(bool))
-
-
-def whiteout(rgb: NDArray[np.uint8], gsd_m: float) -> Mask:
-    """Wide, featureless ground that is bright, as under thick cloud or snow, or else black."""
-    red, green, blue = cv2.split(np.ascontiguousarray(rgb))
-    kernel = np.ones((round(_WHITEOUT_M / gsd_m) | 1,) * 2, np.uint8)
-    darkest = cv2.blur(np.minimum(np.minimum(red, green), blue), (3, 3))
-    low = cv2.erode(darkest, kernel)
-    spread = cv2.dilate(darkest, kernel) - low
-    centres = cv2.dilate(np.maximum(np.maximum(red, green), blue), kernel) <= _BLACK
-    for least, most_spread in _WHITES:
-        centres |= (low >= least) & (spread <= most_spread)
-    return cv2.dilate(centres.view(np.uint8), kernel).view(bool)

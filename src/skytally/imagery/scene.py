@@ -6,17 +6,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 import shapely
 from affine import Affine
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
-from skytally.imagery.clouds import CloudMask
+from skytally.imagery.grid import (
+    UNIT_PX,
+    Grid,
+    Mask,
+    PixelBlock,
+    PixelSource,
+    Rect,
+    both_valid,
+    resize,
+    resize_mask,
+    source_span,
+)
+from skytally.imagery.masks import CloudMask
 from skytally.imagery.mosaic import Mosaic
-from skytally.imagery.pixels import Block, Grid, Mask, Pixels, Rect, both_valid
 from skytally.imagery.regions import outside_collar
-from skytally.imagery.resample import UNIT_PX, resized, resized_mask, source_span
 from skytally.imagery.stretch import Stretch, fit_stretch
 
 _PIECE_PX = 1024, 8192
@@ -58,14 +69,21 @@ class Scene:
         pixel_m: A pixel's true width and height on the ground.
         date: ISO 8601, as precise as is known.
         blanks: Values that mean no data where they fill a wide area.
+        date_source: Where the date was read, in words that can follow "dated by".
+        tile_names: For a mosaic, the scenes that it joins.
+        borrowed: Whether the caller opened its pixels, so that `close` leaves them open.
     """
 
     name: str
-    pixels: Pixels
+    pixels: PixelSource
     pixel_m: tuple[float, float]
     date: str | None = None
     mask: CloudMask | None = None
     blanks: tuple[int, ...] = (0,)
+    date_source: str | None = None
+    tile_names: tuple[str, ...] = ()
+    is_colour: bool = True
+    borrowed: bool = False
 
     def __enter__(self) -> Self:
         return self
@@ -74,7 +92,23 @@ class Scene:
         self.close()
 
     def close(self) -> None:
-        self.pixels.close()
+        if not self.borrowed:
+            self.pixels.close()
+
+    @property
+    def mask_names(self) -> tuple[str, ...]:
+        """The cloud masks that apply, as they are shown to the user."""
+        return tuple(self.mask.files[:1]) if self.mask else ()
+
+    def sample(self, rect: Rect) -> NDArray[np.float32]:
+        """The mean raw value of each of 16 × 16 cells. Saved vehicles know their imagery by it,
+        so it must stay the same from one release to the next."""
+        values, valid = self.pixels.read(rect)
+        if valid is not None:
+            values = np.where(valid[..., None], values, values.dtype.type(0))
+        values = values if values.dtype in (np.uint8, np.uint16) else values.astype(np.float32)
+        cells = cv2.resize(values, (16, 16), interpolation=cv2.INTER_AREA)
+        return cells.reshape(16, 16, -1).mean(2).astype("<f4")
 
     @property
     def width(self) -> int:
@@ -154,9 +188,11 @@ class Scene:
     def with_mask(self, mask: CloudMask | None) -> Scene:
         return replace(self, mask=mask and mask.on(self.pixels.grid, self.name))
 
-    def _block(self, rect: Rect) -> Block:
+    def _block(self, rect: Rect) -> PixelBlock:
         values, valid = self.pixels.read(rect)
-        return Block(values, both_valid(valid, outside_collar(values, self.blanks, self.gsd_m)))
+        return PixelBlock(
+            values, both_valid(valid, outside_collar(values, self.blanks, self.gsd_m))
+        )
 
     def _own(self, rect: Rect) -> Chip:
         values, valid = self._block(rect)
@@ -189,8 +225,8 @@ class Scene:
         if there != wanted:
             rgb = np.pad(rgb, (*short, (0, 0)), "edge")
         if valid is not None:
-            valid = resized_mask(np.pad(valid, short, "edge"), rect.width, rect.height)
-        return Chip(resized(rgb, rect.width, rect.height), valid)
+            valid = resize_mask(np.pad(valid, short, "edge"), rect.width, rect.height)
+        return Chip(resize(rgb, rect.width, rect.height), valid)
 
 
 def _joined(pieces: list[list[Chip]]) -> tuple[NDArray[np.uint8], Mask | None]:

@@ -1,8 +1,13 @@
 """Where a scene is, before it is opened."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
+from dataclasses import dataclass, field
+
+from skytally.imagery.masks import CloudMask
 from skytally.imagery.metadata import Metadata
+from skytally.imagery.scene import Scene
+from skytally.options import ImageryOptions
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class SceneSource:
         plain_gsd_m: Its pixel size if it is not on the map, as a dataset states it.
         folder_date: The date in the folders that set it apart from the other scenes.
         dataset: The caller's open rasterio dataset, which is read in place of `href`.
+        scene: The caller's open scene, likewise.
+        options: The bands and pixel size that the user asked for.
+        mask: The cloud mask that applies to it.
+        tiles: For a mosaic, the sources that it joins.
     """
 
     href: str
@@ -35,6 +44,21 @@ class SceneSource:
     plain_gsd_m: float | None = None
     folder_date: str | None = None
     dataset: object = None
+    scene: Scene | None = None
+    options: ImageryOptions = field(default_factory=ImageryOptions)
+    mask: CloudMask | None = None
+    tiles: tuple[SceneSource, ...] = ()
+
+    @property
+    def files(self) -> list[str]:
+        """The paths and URLs that it is known to be read from."""
+        own = [
+            self.href,
+            *self.band_hrefs,
+            *filter(None, [self.pan]),
+            *(self.mask.files if self.mask else ()),
+        ]
+        return own + [file for tile in self.tiles for file in tile.files]
 
     @property
     def metadata(self) -> Metadata:

@@ -14,18 +14,88 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from skytally.errors import InputError
-from skytally.files.suffixes import SCENE_SUFFIXES
+from rasterio.io import DatasetReaderBase
+
+from skytally.errors import ImageryError, InputError
+from skytally.files.inputs import SCENE_SUFFIXES
 from skytally.imagery import stac
 from skytally.imagery.dates import date_in_folders
+from skytally.imagery.mask_pairing import PairedMasks, listed_masks
 from skytally.imagery.metadata import file_path, stac_document
+from skytally.imagery.opening import as_source, open_scene
+from skytally.imagery.scene import Scene
 from skytally.imagery.source import SceneSource
+from skytally.options import ImageryOptions, as_list
 
 _JSON = (".json", ".geojson")
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".jgw", ".pgw", ".wld", ".prj", ".imd", ".rpb")
 _MASK_ENDING = re.compile(r"(?<=.)[-_. ](clouds?|snow|(cloud[-_ ]?)?mask)\.\w+$", re.IGNORECASE)
 _NOT_SCENES = re.compile(r"^(PREVIEW|ICON)_|[-_]BROWSE\.|[-_]LAYOUT\.|_udm2?(_clip)?\.")
 """The quicklooks and masks that Airbus, Maxar and Planet deliver beside their imagery."""
+
+
+Scenes = Any
+"""One or a list of: a path, folder, glob, URL, STAC object, open scene or rasterio dataset."""
+
+
+def list_scenes(scenes: Scenes, options: ImageryOptions, area: Any = None) -> list[SceneSource]:
+    """The scenes of a run, each with its mask and tiles. `area` narrows a STAC search."""
+    sources = find_scenes([*as_list(scenes), *_search(options, area)], asset=options.asset)
+    given_masks = listed_masks(options.mask)
+    if files := {os.path.realpath(m) for m in given_masks if isinstance(m, str | os.PathLike)}:
+        sources = [each for each in sources if os.path.realpath(each.href) not in files] or sources
+    if options.pan:
+        if len(sources) > 1:
+            raise InputError(f"--pan sharpens one scene, and {len(sources)} were given.")
+        sources = [replace(sources[0], pan=os.fspath(options.pan))]
+    sources = [replace(source, options=options) for source in sources]
+    masks = PairedMasks(given_masks, sources, _read_date)
+    if not options.mosaic:
+        return [replace(source, mask=masks.of(source)) for source in sources]
+    # A tile that will not open stops all, as its day is unknown.
+    days: dict[str, list[SceneSource]] = {}
+    for source in sources:
+        date = _read_date(source)
+        days.setdefault(f"mosaic_{date[:10]}" if date else "mosaic", []).append(source)
+    return [
+        SceneSource(tiles[0].href, name, mask=masks.of(*tiles), tiles=tuple(tiles))
+        for name, tiles in days.items()
+    ]
+
+
+def are_plain_images(scenes: Scenes, options: ImageryOptions) -> bool:
+    """Whether the scenes are not on the map, so that zones must be in their pixels."""
+    if options.gsd_m is None or scenes is None:
+        return False
+    try:
+        with open_scene(find_scenes(scenes)[0], gsd_m=options.gsd_m, bands=options.bands) as scene:
+            return scene.crs is None
+    except ImageryError:
+        return True
+
+
+def _read_date(source: SceneSource) -> str | None:
+    if source.date is not None:
+        return source.date
+    with open_scene(source) as scene:
+        return scene.date
+
+
+def _search(options: ImageryOptions, area: Any) -> list[SceneSource]:
+    if options.stac:
+        from skytally.imagery.stac_api import search_stac
+
+        return search_stac(
+            options.stac,
+            area,
+            collections=options.collection,
+            dates=options.dates,
+            max_cloud_percent=options.max_cloud_percent,
+            asset=options.asset,
+        )
+    if options.collection or options.dates or options.max_cloud_percent is not None:
+        raise InputError("--collection, --dates and --max-cloud narrow a search. Add --stac URL.")
+    return []
 
 
 def find_scenes(inputs: Any, *, asset: str | None = None) -> list[SceneSource]:
@@ -38,7 +108,7 @@ def find_scenes(inputs: Any, *, asset: str | None = None) -> list[SceneSource]:
     unique: dict[str, SceneSource] = {}
     for source in _expand(inputs, asset):
         key = source.href if "://" in source.href else os.path.realpath(source.href)
-        key += f" {id(source.dataset)}"  # two views of one file are two scenes
+        key += f" {id(source.dataset)} {id(source.scene)}"  # two views of one file are two scenes
         if key not in unique or source.date:
             unique[key] = source
     if not unique:
@@ -47,8 +117,8 @@ def find_scenes(inputs: Any, *, asset: str | None = None) -> list[SceneSource]:
 
 
 def _expand(given: Any, asset: str | None) -> Iterator[SceneSource]:
-    if isinstance(given, SceneSource):
-        yield given
+    if isinstance(given, SceneSource | Scene | DatasetReaderBase):
+        yield as_source(given)
     elif isinstance(given, str | os.PathLike):
         yield from _from_text(os.fspath(given), asset)
     elif stac.is_stac_object(given):

@@ -12,8 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from skytally.errors import InputError
-from skytally.files.limits import check_file
-from skytally.files.suffixes import RASTER_SUFFIXES
+from skytally.files.inputs import RASTER_SUFFIXES, check_file
 from skytally.imagery.metadata import Json, band_names, file_path, stac_metadata
 from skytally.imagery.source import SceneSource
 

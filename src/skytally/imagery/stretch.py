@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.imagery.pixels import Block, Grid, Rect, sample_rects
+from skytally.imagery.grid import Grid, PixelBlock, Rect, sample_rects
 
 _FULL_SCALES = (1.0, 255.0, 2047.0, 4095.0, 65535.0)
 """Data that fills half of one of these ranges in every band is well exposed, and is only scaled."""
@@ -45,7 +45,7 @@ class Stretch:
         return (255 * np.linspace(0, 1, _LEVELS) ** self.gamma).round().astype(np.uint8)
 
 
-def fit_stretch(grid: Grid, read: Callable[[Rect], Block]) -> Stretch:
+def fit_stretch(grid: Grid, read: Callable[[Rect], PixelBlock]) -> Stretch:
     """Fit to a fixed sample of the scene, so that no zone or window changes it."""
     for per_side in (4, 16, 64):  # a narrow strip in a wide collar can slip through a sparse sample
         cells = np.concatenate([_cells(read(rect)) for rect in sample_rects(grid, per_side)])
@@ -69,7 +69,7 @@ def fit_stretch(grid: Grid, read: Callable[[Rect], Block]) -> Stretch:
     return Stretch(tuple(low.tolist()), tuple(high.tolist()), float(gamma))
 
 
-def _cells(block: Block) -> NDArray[np.float32]:
+def _cells(block: PixelBlock) -> NDArray[np.float32]:
     """(cells, pixels, bands): every other pixel of each square that is wholly valid."""
     side = _CELL_PX // 2
 

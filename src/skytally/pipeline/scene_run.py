@@ -1,99 +1,100 @@
-"""One scene's share of a run: which windows it needs, and what their results add up to."""
+"""One scene's part of a run: which windows it needs, and what their results add up to."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
 from skytally.boxes import Detections
+from skytally.boxes.detections import add_ground_sizes, add_sizes
 from skytally.boxes.suppression import nms
-from skytally.detectors import Detector
-from skytally.errors import ImageryWarning, InputError
-from skytally.files.spool import Spool
-from skytally.imagery.ground import Ground
-from skytally.imagery.pixels import Grid
+from skytally.detectors import Detector, DetectorSpec
+from skytally.errors import ImageryWarning
+from skytally.imagery.grid import Grid, Rect
 from skytally.imagery.scene import Scene
-from skytally.pipeline.journal import Journal, window_key
-from skytally.pipeline.results import Picture, Scan, WindowResult
-from skytally.pipeline.seams import merge_by_core
-from skytally.pipeline.windows import Window, layout, windows_over
-from skytally.pipeline.work import Job, detect_uncapped
+from skytally.options import ZoneOptions
+from skytally.pipeline.models import ModelSet
+from skytally.pipeline.windows import Window, lay_out_windows, merge_by_core, windows_over
+from skytally.pipeline.work import Job, WindowResult, detect_uncapped
+from skytally.results.record import PixelSample, SceneRecord
+from skytally.results.scene import JpegStore, Preview, SceneResult, SeenGround, Shapes
 
-MERGES = ("core", "nms", "sahi")
+if TYPE_CHECKING:
+    from skytally.zones import Zones
+
+_SURVEY_WINDOWS = DetectorSpec("survey", gsd_m=0.3, window_px=1088, margin_px=32, context_px=64)
+"""How a scene is cut into windows when no detector says."""
 _MERGE_IOU = 0.5
 _REACH_M = 10.0
 """A vehicle whose centre is this far outside a zone can still touch it."""
+_SAMPLES, _SAMPLE_PX = 3, 512
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What to do with each scene.
+class Search:
+    """Where to look for vehicles, and what to note besides them.
 
     Attributes:
-        merge: How windows are joined: by `core`, by `nms` across them, or as `sahi` does, with a
-            pass over the whole image as well.
-        area: Gives the shapes to look at, in a scene's CRS. None looks everywhere.
-        survey: Also outline the ground that was not seen.
-        pictures: Where to keep pictures of what was read, if any are wanted.
+        zones: Only the ground round these is read. None reads whole scenes.
+        survey: Outline the ground that has no data or is whited out, as a zone's coverage needs.
+        previews: Keep pictures of what was read, for a report.
     """
 
-    detectors: Sequence[Detector]
-    merge: str = "core"
-    area: Callable[[Scene], NDArray[np.object_]] | None = None
+    zones: Zones | None = None
+    zone_options: ZoneOptions = field(default_factory=ZoneOptions)
     survey: bool = False
-    pictures: Spool | None = None
-
-    def __post_init__(self) -> None:
-        if self.merge not in MERGES:
-            raise InputError(f"--merge {self.merge} is unknown. Choose {', '.join(MERGES)}.")
+    previews: bool = False
 
 
 @dataclass
-class Pass:
-    """A job, its windows, and their results so far."""
+class DetectorPass:
+    """One detector's windows of a scene, and their results so far."""
 
     job: Job
+    spec: DetectorSpec
     windows: list[Window]
-    key: str | None
+    store: JpegStore
+    resume_key: str | None = None
     results: dict[Window, WindowResult] = field(default_factory=dict)
-    pictures: dict[Window, Picture] = field(default_factory=dict)
+    previews: dict[Window, Preview] = field(default_factory=dict)
 
-    def record(self, window: Window, result: WindowResult, spool: Spool | None) -> None:
+    def add(self, window: Window, result: WindowResult) -> None:
         self.results[window] = WindowResult(result.found, result.unseen)
-        if spool and result.picture:
+        if result.jpegs[0]:
             corners = self.job.grid.to_map(window.core.clipped(window.rect).corners)
-            self.pictures[window] = Picture(
-                corners, spool.put(result.picture), spool.put(result.thumbnail)
-            )
+            self.previews[window] = Preview(corners, *map(self.store.add, result.jpegs))
 
-    def batches(self) -> Iterator[list[Window]]:
+    def batches_left(self) -> Iterator[list[Window]]:
         left = [window for window in self.windows if window not in self.results]
-        size = self.job.detector.spec.batch_size
+        size = self.spec.batch_size
         return (left[start : start + size] for start in range(0, len(left), size))
 
 
-def plan_passes(scene: Scene, plan: Plan, journal: Journal | None) -> list[Pass]:
-    """A pass per detector, with whatever the journal already holds filled in."""
-    shapes = scene.parts if plan.area is None else plan.area(scene)
-    passes = []
-    for index, detector in enumerate(plan.detectors):
-        spec, first = detector.spec, index == 0
+def plan_passes(
+    scene: Scene, models: ModelSet, search: Search, store: JpegStore
+) -> list[DetectorPass]:
+    """A pass for each detector, or one without any. The first also surveys the scene."""
+    shapes = scene.parts if search.zones is None else _zones_on(scene, search.zones, search)
+    detectors: list[Detector | None] = [*models.detectors] or [None]
+    passes: list[DetectorPass] = []
+    for detector in detectors:
+        spec = detector.spec if detector else _SURVEY_WINDOWS
         grid = scene.grid(spec.gsd_m)
-        if plan.area is None and len(shapes) == 1:
-            windows = layout(grid.rect, spec.window_px, spec.margin_px)
+        if search.zones is None and len(shapes) == 1:
+            windows = lay_out_windows(grid.rect, spec.window_px, spec.margin_px)
         else:
             reach_px = round(_REACH_M / scene.grid_gsd_m(grid))
-            windows = windows_over(
-                grid.rect, spec, shapely.transform(shapes, grid.to_pixels), reach_px
-            )
-        job = Job(scene, grid, detector, plan.survey and first, bool(plan.pictures) and first)
-        work = Pass(job, windows, None)
-        passes.append(work)
+            in_pixels = shapely.transform(shapes, grid.to_pixels)
+            windows = windows_over(grid.rect, spec, in_pixels, reach_px)
+        job = Job(
+            scene, grid, detector, search.survey and not passes, search.previews and not passes
+        )
+        passes.append(DetectorPass(job, spec, windows, store))
         if not windows:
             continue
         _ = scene.stretch  # fitted once, before threads and workers share the scene
@@ -104,59 +105,113 @@ def plan_passes(scene: Scene, plan: Plan, journal: Journal | None) -> list[Pass]
                 ImageryWarning,
                 stacklevel=2,
             )
-        if journal is not None and (key := journal.key(work.job, index)):
-            work.key, done = key, journal.finished(key, spec.classes)
-            for window in windows:
-                if result := done.pop(window_key(window), None):
-                    work.record(window, result, plan.pictures)
     return passes
 
 
-def assemble(scene: Scene, passes: Sequence[Pass], merge: str) -> Scan:
-    """Join finished passes into the scene's result."""
+def assemble_result(scene: Scene, passes: list[DetectorPass], models: ModelSet) -> SceneResult:
+    """Join the finished passes, and any saved vehicles, into the scene's result."""
     first = passes[0]
-    grid, results = first.job.grid, [first.results[window] for window in first.windows]
-    nodata, *hidden = (_on_map([each.unseen[kind] for each in results], grid) for kind in range(3))
-    if len(nodata) and len(scene.parts) > 1:  # the gaps between tiles are off the scene already
-        nodata = shapely.intersection(nodata, scene.footprint)
-    return Scan(
+    parts = [
+        _merge_windows(each, models.options.merge).transformed(each.job.grid.transform, scene.crs)
+        for each in passes
+        if each.job.detector
+    ]
+    ground = _outline_ground(scene, first)
+    result = SceneResult(
+        SceneRecord(scene.name),
+        scene.grid(),
+        scene.gsd_m,
+        scene.is_colour,
+        models.name,
+        Detections.empty(crs=scene.crs),
+        ground,
+        [first.previews[window] for window in first.windows if window in first.previews],
+        was_read=bool(first.windows),
+    )
+    masks = scene.mask_names
+    for saved in models.saved:
+        from_file = saved.read_result(scene, result)
+        parts.append(from_file.vehicles)
+        result, masks = replace(result, ground=from_file.ground), masks + from_file.record.masks
+    if models.saved:  # ground that any of them did not see is unseen for all
+        parts = [part[result.ground.shows(part.centres)] for part in parts]
+    found = models.fuse(parts)
+    record = SceneRecord(
         scene.name,
         scene.date,
-        scene.gsd_m,
-        scene.grid(),
-        [_merged(each, merge).transformed(each.job.grid.transform, scene.crs) for each in passes],
-        Ground(
-            scene.crs, scene.to_metres, scene.footprint, nodata[shapely.area(nodata) > 0], *hidden
-        ),
-        [first.pictures[window] for window in first.windows if window in first.pictures],
-        len(results),
+        scene.date_source,
+        scene.tile_names,
+        tuple(dict.fromkeys(masks)),
+        scene.crs,
+        (scene.width, scene.height),
+        _sample_pixels(scene, found, first),
     )
+    return replace(result, record=record, vehicles=_describe_vehicles(found, scene))
 
 
-def _merged(work: Pass, merge: str) -> Detections:
-    job, spec = work.job, work.job.detector.spec
+def _zones_on(scene: Scene, zones: Zones, search: Search) -> Shapes:
+    _, shapes = zones.over(scene.footprint, scene.crs)
+    if not (buffer_m := search.zone_options.buffer_m):
+        return shapes
+    shortest_unit_m = np.linalg.norm(scene.to_metres, -2)
+    return shapely.buffer(shapes, buffer_m / shortest_unit_m)
+
+
+def _outline_ground(scene: Scene, work: DetectorPass) -> SeenGround:
+    unseen = np.array([work.results[window].unseen for window in work.windows], object)
+    nodata, masked, whiteout = (
+        shapely.transform(shapely.get_parts(kind), work.job.grid.to_map)
+        for kind in unseen.reshape(-1, 3).T
+    )
+    footprint = scene.footprint
+    if len(nodata) and len(scene.parts) > 1:  # the gaps between tiles are off the scene already
+        nodata = shapely.intersection(nodata, footprint)
+    nodata = nodata[shapely.area(nodata) > 0]
+    return SeenGround(scene.crs, scene.to_metres, footprint, nodata, masked, whiteout)
+
+
+def _merge_windows(work: DetectorPass, method: str) -> Detections:
+    job, spec = work.job, work.spec
     parts = [work.results[window].found for window in work.windows]
     if not parts:
         return Detections.empty(spec.classes)
-    if merge == "core":
+    if method == "core":
         return merge_by_core(parts, work.windows, job.grid.rect, spec.margin_px)
-    if merge == "nms":
+    if method == "nms":
         return nms(Detections.concat(parts), _MERGE_IOU)
-    if max(job.grid.rect) > spec.window_px:
-        parts.append(_whole_image(job))
+    if job.detector and max(job.grid.rect) > spec.window_px:
+        parts.append(_detect_in_whole_image(job.scene, job.grid, job.detector))
     return nms(Detections.concat(parts), _MERGE_IOU, metric="ios")
 
 
-def _whole_image(job: Job) -> Detections:
-    """The detector's boxes on the scene shrunk to one window, in the job's grid."""
-    scene, shrink = job.scene, max(job.grid.rect) / job.detector.spec.window_px
-    small = scene.grid(scene.grid_gsd_m(job.grid) * shrink)
-    rect = small.rect.clipped(layout(small.rect, job.detector.spec.window_px, 0)[0].rect)
-    chip = scene.read(small, rect)
-    [found] = detect_uncapped(job.detector, [chip.rgb])
-    return chip.on_seen(found).transformed(~job.grid.transform @ small.transform)
+def _detect_in_whole_image(scene: Scene, grid: Grid, detector: Detector) -> Detections:
+    """The boxes on the scene shrunk to one window, as SAHI adds them, in the pixels of `grid`."""
+    window_px = detector.spec.window_px
+    small = scene.grid(scene.grid_gsd_m(grid) * (max(grid.rect) / window_px))
+    chip = scene.read(small, small.rect.clipped(Rect(0, 0, window_px, window_px)))
+    [found] = detect_uncapped(detector, [chip.rgb])
+    return chip.on_seen(found).transformed(~grid.transform @ small.transform)
 
 
-def _on_map(shapes: list[shapely.Geometry | None], grid: Grid) -> NDArray[np.object_]:
-    present = np.array([shape for shape in shapes if shape is not None], object)
-    return shapely.transform(shapely.get_parts(present), grid.to_map) if len(present) else present
+def _sample_pixels(scene: Scene, found: Detections, work: DetectorPass) -> tuple[PixelSample, ...]:
+    """Sample round vehicles, where another date differs most; else where the scene was read."""
+    middles = np.reshape([window.rect.corners.mean(0) for window in work.windows], (-1, 2))
+    points = found.centres if len(found) else work.job.grid.to_map(middles)
+    if not work.windows:
+        return ()
+    chosen = points[((np.arange(_SAMPLES) + 0.5) * len(points) / _SAMPLES).astype(int)]
+    size = np.array([scene.width, scene.height])
+    side = np.minimum(size, _SAMPLE_PX)
+    # On the lattice of a file's blocks, so that few are read and near samples become one.
+    corners = (scene.grid().to_pixels(chosen) // _SAMPLE_PX * _SAMPLE_PX).clip(0, size - side)
+    rects = dict.fromkeys(Rect(*map(int, [*corner, *corner + side])) for corner in corners)
+    return tuple(PixelSample(rect, scene.sample(rect).tobytes()) for rect in rects)
+
+
+def _describe_vehicles(found: Detections, scene: Scene) -> Detections:
+    """Sort the best first, and add each vehicle's scene, size and heading."""
+    found = found[np.argsort(-found.score, kind="stable")].with_columns(scene=scene.name)
+    if found.crs is not None:
+        return add_ground_sizes(found)
+    first, second = found.sides
+    return add_sizes(found, first @ scene.to_metres, second @ scene.to_metres)

@@ -1,16 +1,21 @@
-"""Cutting a grid into windows. The layout depends on the scene alone, never on the zones."""
+"""Cutting a scene into overlapping windows, and merging their boxes into one per vehicle.
+
+The layout depends on the scene alone, never on the zones.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from skytally.boxes import Detections
+from skytally.boxes.neighbours import close_pairs
 from skytally.detectors import DetectorSpec
-from skytally.imagery.pixels import Rect
-from skytally.imagery.resample import UNIT_PX
+from skytally.imagery.grid import UNIT_PX, Rect
 
 _BAND_PX = 8
 
@@ -27,7 +32,7 @@ def band_px(margin_px: int) -> int:
     return min(_BAND_PX, margin_px // 2)
 
 
-def layout(whole: Rect, window_px: int, margin_px: int) -> list[Window]:
+def lay_out_windows(whole: Rect, window_px: int, margin_px: int) -> list[Window]:
     """Windows whose cores tile `whole`, row by row."""
     columns = _spans(whole.x0, whole.x1, window_px, margin_px)
     rows = _spans(whole.y0, whole.y1, window_px, margin_px)
@@ -73,3 +78,52 @@ def windows_over(
             rect = wanted.snapped(UNIT_PX).clipped(rect)
         windows.append(Window(rect, core))
     return windows
+
+
+_SAME_PX = 3.0
+"""Centres this near are one vehicle, however small the boxes."""
+
+
+def merge_by_core(
+    parts: Sequence[Detections], windows: Sequence[Window], whole: Rect, margin_px: int
+) -> Detections:
+    """Keep what each window found in its core or just past it. Where two windows then hold the
+    same vehicle, the one that had it deeper in its core saw more of it, and wins."""
+    found = Detections.concat(parts)
+    if len(parts) < 2 or not len(found):
+        return found
+    owner = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    cores = np.array([window.core for window in windows], float)
+    cores = np.where(cores == whole, [-np.inf, -np.inf, np.inf, np.inf], cores)[owner]
+    centres, band = found.centres, band_px(margin_px)
+    depth = np.minimum(centres - cores[:, :2], cores[:, 2:] - centres).min(1)
+    keep = depth >= -band
+    near = np.flatnonzero(keep & (depth <= 3 * band + _SAME_PX))
+    i, j = (near[side] for side in _pair_duplicates(found[near], owner[near], 2 * band))
+    keep[np.where(depth[i] >= depth[j], j, i)] = False
+    return found[keep]
+
+
+def _pair_duplicates(
+    found: Detections, owner: NDArray[np.intp], most_px: float
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Pairs from two windows that are each other's nearest there, and share a centre."""
+    x, y, length, width, angle = found.xywhr.T
+    i, j = close_pairs(found.centres, max(most_px, _SAME_PX))
+    dx, dy = x[j] - x[i], y[j] - y[i]
+    distance = np.hypot(dx, dy)
+
+    def holds_other(k: NDArray[np.intp]) -> NDArray[np.bool_]:
+        cos, sin = np.cos(angle[k]), np.sin(angle[k])
+        along, across = np.abs(dx * cos + dy * sin), np.abs(dy * cos - dx * sin)
+        return (along <= length[k] / 2) & (across <= width[k] / 2)
+
+    same = (owner[i] != owner[j]) & (holds_other(i) | holds_other(j) | (distance <= _SAME_PX))
+    order = np.flatnonzero(same)[np.argsort(distance[same], kind="stable")]
+    i, j = i[order], j[order]
+    # A pair stands if it is the closest that either box has with the other's window.
+    claims = np.column_stack([i, owner[j], j, owner[i]]).reshape(-1, 2)
+    closest = np.zeros(len(claims), bool)
+    closest[np.unique(claims, axis=0, return_index=True)[1]] = True
+    mutual = closest[0::2] & closest[1::2]
+    return i[mutual], j[mutual]

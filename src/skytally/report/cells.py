@@ -4,7 +4,7 @@ import math
 from numbers import Integral, Real
 
 
-def cell(value: object, decimals: int | None = None) -> str:
+def format_cell(value: object, decimals: int | None = None) -> str:
     """A value as a table shows it: empty if missing, and with the digits that matter."""
     if isinstance(value, Real) and not isinstance(value, Integral):
         number = float(value)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from skytally.report.cells import cell
+from skytally.report.cells import format_cell
 from skytally.report.headings import DECIMALS, HEADINGS
 
 FILE = "tables.tex"
@@ -38,7 +38,9 @@ def _column(values: pd.Series, key: str) -> list[str]:
     is_share = values.dtype.kind == "f" and values.dropna().between(0, 1).all()
     decimals = DECIMALS.get(key, 3 if is_share else None)
     return [
-        _text(value) if isinstance(value, str) else re.sub("^-", "$-$", cell(value, decimals))
+        _text(value)
+        if isinstance(value, str)
+        else re.sub("^-", "$-$", format_cell(value, decimals))
         for value in values
     ]
 

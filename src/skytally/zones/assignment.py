@@ -10,33 +10,23 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
-from skytally.boxes.groups import Indices, expand
-from skytally.errors import InputError
-from skytally.zones.shapes import Shapes
-from skytally.zones.strips import Strips
+from skytally.boxes.groups import Indices
+from skytally.boxes.neighbours import Strips, expand_ranges
+from skytally.options import ZoneOptions
+from skytally.zones.zones import Shapes
 
-RULES = ("centroid", "intersects", "overlap")
 _SLIVER = 0.01
 """Zones that share less than this of the smaller one only touch, as neighbours drawn by hand do."""
 
 
-class Pairs(NamedTuple):
+class Assignment(NamedTuple):
     """Positions of vehicles, and of the zone that each counts in."""
 
     vehicle: Indices
     zone: Indices
 
 
-def check_rule(rule: str, ratio: float, buffer: float) -> None:
-    if rule not in RULES:
-        raise InputError(f"--assign {rule} is unknown. Choose {', '.join(RULES)}.")
-    if not 0 < ratio <= 1:
-        raise InputError(f"--ratio {ratio} is out of range. Give a share above 0, up to 1.")
-    if not 0 <= buffer <= 100:
-        raise InputError(f"--buffer {buffer} is out of range. Give 0 to 100 metres.")
-
-
-def assign(
+def assign_vehicles(
     found: Detections,
     shapes: Shapes,
     rule: str = "centroid",
@@ -44,18 +34,18 @@ def assign(
     ratio: float = 0.5,
     buffer_m: float = 0.0,
     to_metres: NDArray[np.float64] | None = None,
-) -> Pairs:
+) -> Assignment:
     """Pair boxes with polygons of the same frame.
 
     Args:
         rule: `centroid`: its centre is in the zone, and among zones that only touch it counts
             once. `intersects`: any of it is. `overlap`: at least `ratio` of its area is.
         buffer_m: Widens the zones. By `centroid`, the nearer of two neighbours gets the vehicle.
-        to_metres: Takes the frame to metres, as `Ground.to_metres`; None if it is in metres.
+        to_metres: Takes the frame to metres, as `SeenGround.to_metres`; None if it is in metres.
     """
-    check_rule(rule, ratio, buffer_m)
+    ZoneOptions(assign=rule, ratio=ratio, buffer_m=buffer_m)  # refuses a bad value
     if not len(found) or not len(shapes):
-        return Pairs(np.empty(0, np.intp), np.empty(0, np.intp))
+        return Assignment(np.empty(0, np.intp), np.empty(0, np.intp))
     if buffer_m and to_metres is not None:
         found = replace(found, corners=found.corners @ to_metres)
         shapes = shapely.transform(shapes, lambda points: points @ to_metres)
@@ -66,23 +56,23 @@ def assign(
     strips = Strips(centres, float(np.mean(bounds[:, 3] - bounds[:, 1])) / 3)
     vehicle, zone = strips.within(bounds)
     inside = shapely.intersects_xy(wide[zone], centres[vehicle, 0], centres[vehicle, 1])
-    centred = Pairs(vehicle[inside], zone[inside])
+    centred = Assignment(vehicle[inside], zone[inside])
     if rule == "centroid":
-        return _once_among_neighbours(centred, centres, shapes)
+        return _keep_nearest_zone(centred, centres, shapes)
     # Only a vehicle that an outline runs through can differ from its centre.
-    cut = _crossed(found, strips, wide)
+    cut = _find_on_edges(found, strips, wide)
     whole = centred.vehicle * len(wide) + centred.zone
-    doubt = np.flatnonzero(np.bincount(cut // len(wide), minlength=len(found))[centred.vehicle])
-    whole = np.delete(whole, doubt[np.isin(whole[doubt], cut)])
+    near_edge = np.flatnonzero(np.bincount(cut // len(wide), minlength=len(found))[centred.vehicle])
+    whole = np.delete(whole, near_edge[np.isin(whole[near_edge], cut)])
     if rule == "overlap":
         vehicle, zone = np.divmod(cut, len(wide))
         boxes = shapely.convex_hull(shapely.polygons(found.corners[vehicle]))
         shared = shapely.area(shapely.intersection(boxes, wide[zone]))
         cut = cut[shared >= (ratio - 1e-9) * shapely.area(boxes)]
-    return Pairs(*np.divmod(np.concatenate([whole, cut]), len(wide)))
+    return Assignment(*np.divmod(np.concatenate([whole, cut]), len(wide)))
 
 
-def _crossed(found: Detections, strips: Strips, shapes: Shapes) -> Indices:
+def _find_on_edges(found: Detections, strips: Strips, shapes: Shapes) -> Indices:
     """Vehicles that meet an edge of a zone, as `vehicle * len(shapes) + zone`."""
     starts, stops, zone = _edges(shapes)
     bounds = np.hstack([np.minimum(starts, stops), np.maximum(starts, stops)])
@@ -124,7 +114,9 @@ def _edges(shapes: Shapes) -> tuple[NDArray[np.float64], NDArray[np.float64], In
     return points[joined], points[joined + 1], zone[line[joined]]
 
 
-def _once_among_neighbours(pairs: Pairs, centres: NDArray[np.float64], shapes: Shapes) -> Pairs:
+def _keep_nearest_zone(
+    pairs: Assignment, centres: NDArray[np.float64], shapes: Shapes
+) -> Assignment:
     """Drop a pair if the vehicle is nearer to another zone that does not overlap this one."""
     shared = np.flatnonzero(np.bincount(pairs.vehicle)[pairs.vehicle] > 1)
     if not len(shared):
@@ -134,9 +126,9 @@ def _once_among_neighbours(pairs: Pairs, centres: NDArray[np.float64], shapes: S
     order = np.lexsort((zone, distance, vehicle))
     shared, vehicle, zone = shared[order], vehicle[order], zone[order]
     first = np.searchsorted(vehicle, vehicle)
-    worse, better = expand(first, np.arange(len(vehicle)) - first)
+    worse, better = expand_ranges(first, np.arange(len(vehicle)) - first)
     rivals, which = np.unique(zone[better] * len(shapes) + zone[worse], return_inverse=True)
     a, b = shapes[rivals // len(shapes)], shapes[rivals % len(shapes)]
     smaller = np.minimum(shapely.area(a), shapely.area(b))
     apart = shapely.area(shapely.intersection(a, b)) < _SLIVER * smaller
-    return Pairs(*(np.delete(column, shared[worse[apart[which]]]) for column in pairs))
+    return Assignment(*(np.delete(column, shared[worse[apart[which]]]) for column in pairs))

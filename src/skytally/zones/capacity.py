@@ -13,9 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skytally.errors import DataWarning, InputError
-from skytally.files.numbers import numbers
-from skytally.files.output import PathLike
-from skytally.files.tables import as_text, column_key, is_total, read_table
+from skytally.files.tables import as_text, column_key, is_total, parse_numbers, read_table
+from skytally.options import PathLike
 from skytally.zones.zones import Zones
 
 CapacitySource: TypeAlias = PathLike | pd.DataFrame | pd.Series | Mapping[Any, Any]
@@ -27,7 +26,7 @@ def capacities(
     """Numbers of spaces; NaN, with a warning, for anything but a number above zero."""
     if values is None:
         return np.full(len(names), np.nan)
-    spaces = numbers(values, whole=True).to_numpy()
+    spaces = parse_numbers(values, whole=True).to_numpy()
     if (unusable := ~(spaces > 0)).any():
         pairs = zip(names[unusable][:3], as_text(values)[unusable], strict=False)
         examples = ", ".join(f"{name}: {text or 'empty'}" for name, text in pairs)
@@ -83,7 +82,7 @@ def _rows(table: CapacitySource, name_keys: tuple[str, ...]) -> tuple[str, pd.Da
 
 def _sums(rows: pd.DataFrame, names: pd.Series) -> pd.Series:
     """Totals and subtotals: called so in any cell, or nameless and the sum of the rows above."""
-    amounts, nameless = numbers(rows["capacity"], whole=True), (names == "").astype(bool)
+    amounts, nameless = parse_numbers(rows["capacity"], whole=True), (names == "").astype(bool)
     words = rows[nameless].apply(lambda row: "total" in " ".join(as_text(row)).lower(), axis=1)
     own = amounts.where(~nameless, 0).fillna(0)
     section = own.groupby(nameless.shift(fill_value=False).cumsum())

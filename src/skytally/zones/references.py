@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from skytally.files.suffixes import SCENE_SUFFIXES
+from skytally.files.inputs import SCENE_SUFFIXES
 from skytally.files.tables import as_text, column_key
-from skytally.imagery.dates import agree, date_in_name, parse_date
+from skytally.imagery.dates import date_in_name, dates_agree, parse_date
 
 NONE_FITS = (
     "No scene here is the one that the zone file's `scene` or `date` gives for its references. "
@@ -39,7 +39,7 @@ def _is_scene(named: str, scene: str, date: str) -> bool:
 
 
 def _may_agree(first: object, second: str) -> bool:
-    return not (isinstance(first, str) and second) or agree(first, second)
+    return not (isinstance(first, str) and second) or dates_agree(first, second)
 
 
 def _stem(name: str) -> str:

@@ -1,10 +1,12 @@
-"""Zones as columns."""
+"""Zones as columns, and the geometry of their outlines."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,68 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from pyproj import CRS
 
-from skytally.boxes.ground import is_local
+from skytally.boxes.geodesy import GEOD, WGS84, ground_steps, is_local, reproject
 from skytally.errors import InputError
-from skytally.zones.shapes import Shapes, repaired, reprojected, true_area_m2
+from skytally.options import ZoneOptions
+
+Shapes = NDArray[np.object_]
+
+_EQUAL_AREA = "+proj=cea +datum=WGS84 +type=crs"
+_ROUND_THE_WORLD_M = 2 * np.pi * GEOD.a
+
+
+def reproject_shapes(shapes: Shapes, source: str, target: str) -> Shapes:
+    def moved(points: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.nan_to_num(reproject(points, source, target), posinf=1e12, neginf=-1e12)
+
+    return shapely.transform(shapes, moved)
+
+
+def repair_shapes(shapes: Shapes) -> Shapes:
+    """Valid polygons. A self-crossing outline keeps all of its lobes."""
+    shapes = shapes.copy()
+    invalid = ~shapely.is_valid(shapes)
+    shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
+    return shapes
+
+
+def true_area_m2(shapes: Shapes, crs: str) -> NDArray[np.float64]:
+    """Areas on the ellipsoid, whatever the CRS does to them."""
+    points, owner = shapely.get_coordinates(shapes, return_index=True)
+    if is_local(crs):
+        return shapely.area(shapes) * np.linalg.det(ground_steps(np.zeros((2, 2)), np.eye(2), crs))
+    level = reproject(reproject(points, crs, WGS84), WGS84, _EQUAL_AREA)
+    level -= level[np.searchsorted(owner, owner)]
+    level[:, 0] -= np.round(level[:, 0] / _ROUND_THE_WORLD_M) * _ROUND_THE_WORLD_M
+    return shapely.area(shapely.set_coordinates(shapes.copy(), level))
+
+
+def widen_lines(
+    lines: Shapes, width_m: NDArray[np.float64], crs: str
+) -> tuple[Shapes, NDArray[np.float64]]:
+    """Centre lines as the areas of roads, and their true lengths."""
+    origins = shapely.get_coordinates(shapely.centroid(lines))
+    # A step small enough to be local in degrees, and large enough to be exact in metres.
+    step = 1e-3
+    to_metres = (
+        np.stack([ground_steps(origins, origins + step * axis, crs) for axis in np.eye(2)], 1)
+        / step
+    )
+
+    def mapped(
+        shapes: Shapes,
+        matrices: NDArray[np.floating],
+        before: NDArray[np.float64],
+        after: NDArray[np.float64],
+    ) -> Shapes:
+        points, owner = shapely.get_coordinates(shapes, return_index=True)
+        moved = np.einsum("ni,nij->nj", points - before[owner], matrices[owner]) + after[owner]
+        return shapely.set_coordinates(shapes.copy(), moved)
+
+    zero = np.zeros_like(origins)
+    level = shapely.line_merge(mapped(lines, to_metres, origins, zero))
+    roads = shapely.buffer(level, width_m / 2, cap_style="flat")
+    return mapped(roads, np.linalg.inv(to_metres), zero, origins), shapely.length(level)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +90,7 @@ class Zones:
         covered: Under a roof, so that its vehicles cannot be seen.
         length_m: For a road, its length; NaN for an area.
         columns: The zone file's other columns.
+        files: The files that they were read from.
     """
 
     names: NDArray[np.object_]
@@ -38,6 +100,7 @@ class Zones:
     covered: NDArray[np.bool_]
     length_m: NDArray[np.float64]
     columns: pd.DataFrame
+    files: Sequence[Path] = ()
 
     @classmethod
     def bare(cls, names: Sequence[str], shapes: ArrayLike, crs: str | None) -> Zones:
@@ -65,6 +128,12 @@ class Zones:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
 
+    def digests(self, options: ZoneOptions) -> list[str]:
+        """For each zone in the open, text that changes with its outline or the assignment rule."""
+        rule = repr((options.assign, float(options.ratio), float(options.buffer_m))).encode()
+        outlines = shapely.to_wkb(self.shapes[~self.covered])
+        return [hashlib.sha256(rule + outline).hexdigest()[:12] for outline in outlines]
+
     def over(self, footprint: shapely.Geometry, crs: str | None) -> tuple[NDArray[np.intp], Shapes]:
         """The positions of the zones that overlap a scene, and their shapes in its CRS.
 
@@ -89,7 +158,7 @@ class Zones:
         if is_local(crs) or is_local(own_crs):
             raise InputError("A local site grid cannot be laid over another CRS. Use one for both.")
         dense = shapely.segmentize(footprint.envelope, footprint.envelope.length / 32)
-        x0, y0, x1, y1 = reprojected(np.array([dense]), crs, own_crs)[0].bounds
+        x0, y0, x1, y1 = reproject_shapes(np.array([dense]), crs, own_crs)[0].bounds
         span = max(x1 - x0, y1 - y0)
         if x1 - x0 > 180 and CRS(own_crs).is_geographic:  # the scene crosses the antimeridian
             x0, x1, span = -360, 360, y1 - y0
@@ -99,4 +168,4 @@ class Zones:
         vast = shapely.length(shapely.envelope(shapes)) > 40 * span
         around = shapely.box(x0 - span, y0 - span, x1 + span, y1 + span)
         shapes[vast] = shapely.segmentize(shapely.intersection(shapes[vast], around), span / 8)
-        return near, repaired(reprojected(shapes, own_crs, crs))
+        return near, repair_shapes(reproject_shapes(shapes, own_crs, crs))

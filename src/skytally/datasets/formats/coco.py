@@ -26,12 +26,12 @@ from skytally.datasets.formats.coco_types import (
     mended,
 )
 from skytally.datasets.formats.records import from_record
-from skytally.datasets.headers import probed
+from skytally.datasets.headers import read_header
 from skytally.datasets.labels import MODEL, is_turned, with_boxes
 from skytally.datasets.source import Source, split_named
 from skytally.datasets.text import load_json, read_start
 from skytally.errors import InputError
-from skytally.files.suffixes import GEO_SUFFIXES
+from skytally.files.inputs import GEO_SUFFIXES
 
 MODEL_LABELLED = "model-labelled"
 
@@ -101,9 +101,9 @@ def _images(source: Source, path: Path, entries: list[Record]) -> list[ImageInfo
     for entry, name in zip(entries, names, strict=True):
         image = from_record(entry, name, find(name))
         if not (image.width and image.height):
-            image = probed(image)
+            image = read_header(image)
         elif image.path and name.lower().endswith(GEO_SUFFIXES) and not image.crs:
-            image = replace(probed(image), width=image.width, height=image.height)
+            image = replace(read_header(image), width=image.width, height=image.height)
         images.append(replace(image, split=split) if split else image)
     if len({id_key(image.id) for image in images}) < len(images):
         raise InputError(f"{path} gives two images one id, so their labels cannot be told apart.")

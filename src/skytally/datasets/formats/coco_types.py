@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Floats
-from skytally.boxes.groups import Indices, distinct
+from skytally.boxes.groups import Indices, number_runs
 
 _NO_BOX = (np.nan,) * 4
 
@@ -83,7 +83,9 @@ def flags(entries: Sequence[Entry], name: str) -> NDArray[np.bool_]:
 
 def ids(entries: Sequence[Entry], name: str) -> tuple[list[str], Indices]:
     """The distinct ids as `id_key` spells them, and each entry's position among those."""
-    values, position = distinct(np.fromiter(map(attrgetter(name), entries), object, len(entries)))
+    values, position = number_runs(
+        np.fromiter(map(attrgetter(name), entries), object, len(entries))
+    )
     return list(map(id_key, values)), position
 
 

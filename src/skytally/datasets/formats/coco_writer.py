@@ -15,7 +15,7 @@ from skytally.datasets.formats.coco import MODEL_LABELLED
 from skytally.datasets.formats.records import FORMAT_VERSION, to_record
 from skytally.datasets.labels import MODEL, horizontal_boxes, is_turned
 from skytally.datasets.source import VERSION_KEY
-from skytally.machine import collector_paused
+from skytally.runtime import pause_garbage_collector
 
 _CHUNK = 50_000
 
@@ -47,7 +47,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         write_file(dataset.split(split), folder / f"{name}.json")
 
 
-@collector_paused()
+@pause_garbage_collector()
 def write_file(dataset: Dataset, path: Path) -> None:
     image_ids = _own_or_new([image.id for image in dataset.images])
     class_ids = _own_or_new([dataset.category_ids.get(name) for name in dataset.classes])

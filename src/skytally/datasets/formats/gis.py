@@ -15,14 +15,14 @@ import shapely
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo
-from skytally.datasets.headers import pixel_sides_m, probed
+from skytally.datasets.headers import pixel_sides_m, read_header
 from skytally.datasets.labels import MODEL
-from skytally.datasets.rings import holds, to_rings
+from skytally.datasets.rings import contains_points, to_rings
 from skytally.datasets.source import Source, split_named
 from skytally.errors import InputError
-from skytally.files.suffixes import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 from skytally.files.tables import column_key
-from skytally.files.vectors import placed, read_vector
+from skytally.files.vectors import ensure_crs, read_vector
 from skytally.files.vehicles import CLASS_FIELDS, from_geodataframe
 
 AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
@@ -82,7 +82,7 @@ def _scenes(source: Source) -> list[ImageInfo]:
     for path in paths:
         name = str(source.relative(path)) if repeats else path.name
         image = ImageInfo(name, path=path, split=source.split_of(path), gsd_m=source.gsd_m)
-        images.append(probed(image, on_map=True))
+        images.append(read_header(image, on_map=True))
     if placed_images := [image for image in images if image.crs]:
         return placed_images
     raise InputError(
@@ -127,7 +127,7 @@ def _features(path: Path) -> gpd.GeoDataFrame:
     frame = read_vector(path)
     frame = frame[~(frame.geometry.isna() | frame.geometry.is_empty)]
     if frame.crs is None or frame.crs.is_geographic:
-        frame = placed(frame, str(path))
+        frame = ensure_crs(frame, str(path))
     shapes = frame.geometry.force_2d()
     fields = frame.drop(columns=frame.geometry.name).rename(columns=column_key)
     fields = fields.loc[:, ~fields.columns.duplicated()]
@@ -177,7 +177,7 @@ def _labelled(
     rings = None if ground is None else to_rings(ground, image.width, image.height)
     dataset = Dataset((replace(image, labelled_area=rings, split=split),), labels, format="gis")
     if ground is not None:
-        inside = holds(ground, labels.centres)
+        inside = contains_points(ground, labels.centres)
         dataset = dataset.keep_labels(inside, "on ground that is marked as not labelled")
     return dataset, vehicles.index.to_numpy()
 

@@ -12,10 +12,10 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.datasets.dataset import ImageInfo
 from skytally.datasets.formats.coco_types import Document, Entry, amounts, boxes, column, ids
-from skytally.datasets.names import owners
 from skytally.datasets.text import class_list, label_lines, load_json, read_text
 from skytally.errors import InputError
-from skytally.files.output import PathLike
+from skytally.files.image_names import match_image_names
+from skytally.options import PathLike
 
 _TEXT_FILES = "*.[tT][xX][tT]"
 _NAME_FILES = {"classes.txt", "labels.txt"}
@@ -45,7 +45,11 @@ def read_predictions(
     saved = read_results(Path(path), categories)
     known = {str(picture.id): picture for picture in pictures if picture.id is not None}
     unknown = [image for image in saved.images if not (saved.by_id and image in known)]
-    named = dict(zip(unknown, owners(unknown, [each.name for each in pictures], path), strict=True))
+    named = dict(
+        zip(
+            unknown, match_image_names(unknown, [each.name for each in pictures], path), strict=True
+        )
+    )
     parts = []
     for image in saved.images:
         if (position := named.get(image, -1)) is None:

@@ -19,7 +19,7 @@ from skytally.datasets.labels import horizontal_boxes
 from skytally.datasets.source import Listing, Source, leaves_dataset
 from skytally.datasets.text import NUMBER, class_list, label_lines, read_text, records
 from skytally.errors import InputError
-from skytally.files.suffixes import IMAGE_SUFFIXES
+from skytally.files.inputs import IMAGE_SUFFIXES
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels.txt")
 _LARGEST_SHARE = 2

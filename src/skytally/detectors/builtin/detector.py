@@ -15,9 +15,9 @@ from skytally.boxes import Detections
 from skytally.detectors.builtin.decode import decode
 from skytally.detectors.builtin.model import METADATA_KEY, SHIPPED, ModelInfo
 from skytally.detectors.builtin.views import Runner, averaged, padded
-from skytally.detectors.device import check_device
 from skytally.detectors.protocol import DetectorSpec, Image
 from skytally.errors import ModelError
+from skytally.runtime import check_device
 
 _WINDOW_PX, _GPU_BATCH = 1088, 4
 _AVERAGING_LOWERS_BY = 0.06

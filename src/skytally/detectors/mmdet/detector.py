@@ -16,7 +16,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.detectors.mmdet.environment import mmdet_python, worker_environment, worker_failure
-from skytally.detectors.outside import Notes, OutsideDetector, Request
+from skytally.detectors.outside import OutsideDetector, OutsideModelInfo, Request
 from skytally.detectors.protocol import Image
 from skytally.errors import ModelError
 
@@ -40,7 +40,10 @@ class MMDetDetector(OutsideDetector):
         weakref.finalize(self, _stop, self._worker, self._log)
         settings = {"conf": request.conf, "tile_px": request.tile_px, "device": request.device}
         model = self._ask({"config": str(config), "checkpoint": str(request.path), **settings})
-        notes, batch_size = Notes.from_json(model["notes"]), 1 if request.device == "cpu" else 8
+        notes, batch_size = (
+            OutsideModelInfo.from_json(model["notes"]),
+            1 if request.device == "cpu" else 8,
+        )
         self._declare(
             model["classes"], notes, model["tile_px"], model["cap"], batch_size=batch_size
         )

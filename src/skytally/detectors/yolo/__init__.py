@@ -1,9 +1,9 @@
 """Ultralytics checkpoints, and ONNX exports of YOLO and RT-DETR models."""
 
-from skytally.detectors.device import check_device
 from skytally.detectors.outside import Request
 from skytally.detectors.protocol import Detector
 from skytally.errors import ModelError
+from skytally.runtime import check_device
 
 
 def load_yolo(request: Request) -> Detector:

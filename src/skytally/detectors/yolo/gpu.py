@@ -11,7 +11,7 @@ import torch
 
 from skytally.boxes import Detections
 from skytally.detectors.gpu import GpuQueue
-from skytally.detectors.outside import Notes, OutsideDetector, Request
+from skytally.detectors.outside import OutsideDetector, OutsideModelInfo, Request
 from skytally.detectors.protocol import Image
 from skytally.detectors.yolo.checkpoint import Checkpoint
 from skytally.detectors.yolo.converted import NOTES_FIELD
@@ -44,7 +44,7 @@ class TorchYolo(OutsideDetector):
         self._layout = recognise(sample, checkpoint.metadata, (side, side), request.name)
         self._declare(
             class_names(checkpoint.metadata),
-            Notes.from_json(checkpoint.metadata[NOTES_FIELD]),
+            OutsideModelInfo.from_json(checkpoint.metadata[NOTES_FIELD]),
             request.tile_px or side,
             self._layout.cap,
             batch_size=self._batch_size,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.detectors.engine import Engine, ov
-from skytally.detectors.outside import Notes, OutsideDetector, Request
+from skytally.detectors.outside import OutsideDetector, OutsideModelInfo, Request
 from skytally.detectors.protocol import Image
 from skytally.detectors.yolo.converted import NOTES_FIELD, converted, window_for
 from skytally.detectors.yolo.layouts import class_names, is_detr, padded_batch, recognise
@@ -43,7 +43,7 @@ class OnnxYolo(OutsideDetector):
         self._layout = recognise(sample, metadata, (width, height), request.name)
         self._declare(
             class_names(metadata) or self._numbered_classes(),
-            Notes.from_json(metadata.get(NOTES_FIELD)),
+            OutsideModelInfo.from_json(metadata.get(NOTES_FIELD)),
             min(height, width, request.tile_px or width),
             self._layout.cap,
             batch_size=batch,

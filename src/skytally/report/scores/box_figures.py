@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from skytally.evaluation.boxes import Breakdown
+from skytally.evaluation.box_metrics import Breakdown
 from skytally.evaluation.verdicts import RECALLS
 from skytally.report.style import PAGE_IN, chart, panel_title
 

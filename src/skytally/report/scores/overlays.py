@@ -18,7 +18,7 @@ from matplotlib.patches import Patch
 
 from skytally.boxes import Detections
 from skytally.detectors import Image
-from skytally.imagery.pixels import Rect
+from skytally.imagery.grid import Rect
 from skytally.report.page import data_uri
 from skytally.report.style import chart, panel_title
 

@@ -13,7 +13,7 @@ from typing import Any
 from skytally.datasets import Dataset
 from skytally.detectors.builtin.model import SHIPPED
 from skytally.errors import DataWarning, InputError, ModelError
-from skytally.files.output import PathLike
+from skytally.options import PathLike
 from skytally.training.builtin.pictures import Shelf
 from skytally.training.builtin.recipe import make_recipe
 from skytally.training.builtin.record import RunRecord

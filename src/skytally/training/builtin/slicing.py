@@ -21,8 +21,8 @@ from skytally.datasets.labels import MODEL
 from skytally.datasets.pixels import area_mask
 from skytally.datasets.tiling import origin_of
 from skytally.detectors.builtin.decode import LARGE_M
-from skytally.machine import cores
 from skytally.progress import progress_bar
+from skytally.runtime import usable_cores
 from skytally.training.builtin.pictures import (
     Labels,
     Picture,
@@ -47,7 +47,7 @@ def slice_dataset(dataset: Dataset, gsd_m: float, shelf: Shelf) -> list[Picture]
 
     pictures: list[Picture] = []
     with progress_bar("Reading", len(dataset.images)) as advance:
-        threads = ThreadPoolExecutor(cores())
+        threads = ThreadPoolExecutor(usable_cores())
         try:
             for pieces in threads.map(stored, dataset.images):
                 pictures += pieces

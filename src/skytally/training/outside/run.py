@@ -17,15 +17,15 @@ from typing import Any
 
 from skytally import __version__
 from skytally.datasets import Dataset
-from skytally.detectors.device import check_device, check_device_name
 from skytally.detectors.load import model_files
 from skytally.detectors.mmdet.environment import mmdet_python, worker_environment, worker_failure
-from skytally.detectors.outside import Notes
+from skytally.detectors.outside import OutsideModelInfo
 from skytally.detectors.yolo.library import private_environment
 from skytally.errors import InputError, require
 from skytally.files.output import staged_folder
-from skytally.machine import cores
+from skytally.options import check_device_name
 from skytally.progress import progress_bar
+from skytally.runtime import check_device, usable_cores
 from skytally.training.outside.protocols import MMDETECTION, Design, Protocol, protocol_for
 from skytally.training.outside.tiles import cut_tiles, write_tiles
 
@@ -97,7 +97,7 @@ def train_outside(
         "tiles": {split: len(tiles.split(split).images) for split in tiles.splits},
         "data": {"train": repr(train), "val": repr(val) if val else "set aside from train"},
         "data_sha256": _digest(tiles),
-        "notes": Notes(protocol.gsd_m, protocol.conf, protocol.nms_iou).to_json(),
+        "notes": OutsideModelInfo(protocol.gsd_m, protocol.conf, protocol.nms_iou).to_json(),
     }
     work = (folder / WORK_FOLDER).resolve()
     job_file, text = work / "job.json", json.dumps(job, indent=1)
@@ -134,7 +134,7 @@ def backend_for(arch: str, device: str) -> Backend:
 def _workers(protocol: Protocol, device: str) -> int:
     if protocol.workers is not None:
         return protocol.workers
-    return 0 if device == "cpu" else min(cores(), 8)
+    return 0 if device == "cpu" else min(usable_cores(), 8)
 
 
 def _digest(tiles: Dataset) -> str:
@@ -152,7 +152,7 @@ def _run_worker(
         if device != "cuda":  # MMEngine settles on a device as it is imported
             environment["CUDA_VISIBLE_DEVICES"] = device.partition(":")[2] or "-1"
     else:
-        threads = {"OMP_NUM_THREADS": str(cores())}
+        threads = {"OMP_NUM_THREADS": str(usable_cores())}
         environment = {**threads, **os.environ, **private_environment(work / "settings")}
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).resolve()) for p in sys.path)
     script = Path(__file__).with_name(backend.script)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from skytally.machine import cores
+from skytally.runtime import usable_cores
 from skytally.training.builtin.pictures import Picture, cut, paint
 from skytally.training.builtin.synthetic import decoys, scenery
 from skytally.training.builtin.synthetic.canvas import Canvas, Point, rectangle, rotation
@@ -41,7 +41,7 @@ def synthesise(
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)  # its threads do not survive a fork
     try:
-        with multiprocessing.get_context("fork").Pool(cores(), _adopt, [painter]) as workers:
+        with multiprocessing.get_context("fork").Pool(usable_cores(), _adopt, [painter]) as workers:
             yield from workers.imap(_paint, range(count), chunksize=8)
     finally:
         cv2.setNumThreads(threads)

@@ -1,0 +1,164 @@
+"""`count`: each zone's vehicles, density and occupancy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pandas as pd
+import shapely
+
+from skytally.errors import InputError
+from skytally.evaluation.calibration import add_intervals, choose_calibration
+from skytally.files.output import input_paths, staged_folder, write_features
+from skytally.files.tables import as_text, to_fields, write_csv
+from skytally.imagery.sources import Scenes, are_plain_images, list_scenes
+from skytally.options import (
+    ImageryOptions,
+    ModelOptions,
+    PathLike,
+    RunOptions,
+    ZoneOptions,
+    check_keywords,
+    document_options,
+)
+from skytally.pipeline.models import describe_setup, load_models
+from skytally.pipeline.run import find_vehicles
+from skytally.pipeline.scene_run import Search
+from skytally.report.counts import PICTURE_FOLDER, CountReport
+from skytally.results.scene import FailedScene
+from skytally.results.vehicles import Vehicles, write_detections
+from skytally.zones.read import ZoneSource, load_zones
+from skytally.zones.series import Totals, add_series
+from skytally.zones.table import append_zone_columns, build_table, count_scenes
+
+FILES = ("zones.csv", "zones.gpkg", "vehicles.gpkg", "report.html")
+_TOTALS = "totals.csv"
+_NOTEBOOK_MB = 8
+_BRIEF = ["scene", "date", "zone", "name", "count", "count_low", "count_high", "area_m2"]
+_BRIEF += ["coverage", "density_per_m2", "capacity", "occupancy", "occupancy_estimate"]
+_BRIEF += ["vehicles_per_km", "status", "change"]
+
+
+@document_options(ZoneOptions, ImageryOptions, ModelOptions, RunOptions)
+def count(
+    scenes: Scenes = None,
+    zones: ZoneSource | None = None,
+    *,
+    detections: PathLike | Vehicles | gpd.GeoDataFrame | None = None,
+    calibration: Any = None,
+    **options: Any,
+) -> Counts:
+    """Count the vehicles in each zone of each scene.
+
+    >>> counts = skytally.count("demo/synthetic.tif", "demo/synthetic_lots.geojson")
+    >>> counts.table["count"].tolist()
+    [130, 34, 28]
+
+    Args:
+        scenes: Paths, folders, globs, URLs, STAC items, open scenes or open rasterio datasets.
+        zones: A vector file or GeoDataFrame, or a list of them. Without any, each scene is a zone.
+        detections: Saved vehicles to count, in place of running a model.
+        calibration: What `calibrate` fitted to this imagery, or its file, in place of the model's.
+    """
+    check_keywords(options, ZoneOptions, ImageryOptions, ModelOptions, RunOptions)
+    imagery, zone_options = ImageryOptions.pick(options), ZoneOptions.pick(options)
+    model_options = ModelOptions.pick(options)
+    if detections is not None and model_options.model:
+        raise InputError("--detections takes the place of --model. Give one of them.")
+    setup = describe_setup(model_options, saved=detections is not None)
+    fitted, model_options = choose_calibration(calibration, setup, model_options)
+    models = load_models(model_options, detections)
+
+    lots = load_zones(zones, zone_options, in_pixels=are_plain_images(scenes, imagery))
+    sources = list_scenes(scenes, imagery, lots and gpd.GeoSeries(lots.shapes, crs=lots.crs))
+    sources = sources if imagery.mosaic else models.split_mosaics(sources)
+    search = Search(lots, zone_options, survey=True, previews=True)
+    run_options = RunOptions.pick(options)
+    results, failures = find_vehicles(sources, models, run_options, search, skip_failures=True)
+
+    digests = None if lots is None else lots.digests(zone_options)
+    lots, scene_counts = count_scenes(lots, results, zone_options)
+    table, position = build_table(lots, scene_counts)
+    table, totals = add_intervals(table, fitted), None
+    if len({result.date for result in results} - {None}) > 1:
+        table, totals = add_series(table, [r.name for r in results if r.is_colour])
+    table = append_zone_columns(table, lots.columns.iloc[position])
+
+    files = [source.files for source in sources]
+    inputs = input_paths(files, zones, detections, calibration, options, lots.files)
+    counted = [each.result for each in scene_counts]
+    vehicles = Vehicles.from_results(counted, failures, inputs, zones=digests)
+    shown = [each.result for each in scene_counts if len(each.zone)]
+    report = CountReport(table, lots, position, zone_options, shown, vehicles, totals)
+    return Counts(table, vehicles, totals, report)
+
+
+@dataclass(frozen=True, repr=False)
+class Counts:
+    """What `count` found.
+
+    Attributes:
+        table: A row per scene and zone, as in `zones.csv`.
+        vehicles: Those that count in a zone.
+        totals: The total over zones on each date, like with like; None without two dates.
+    """
+
+    table: pd.DataFrame
+    vehicles: Vehicles
+    totals: Totals | None
+    _report: CountReport
+
+    @property
+    def failures(self) -> Sequence[FailedScene]:
+        """The scenes that could not be finished, and why."""
+        return self.vehicles.failures
+
+    def to_geodataframe(self) -> gpd.GeoDataFrame:
+        """The table, with each zone's outline."""
+        zones, position = self._report.zones, self._report.position
+        return gpd.GeoDataFrame(self.table.copy(), geometry=zones.shapes[position], crs=zones.crs)
+
+    def brief(self) -> pd.DataFrame:
+        """The main columns, less those that say nothing."""
+        table = self.table[[name for name in _BRIEF if name in self.table]]
+        if "name" in table and as_text(table["name"]).tolist() == table["zone"].tolist():
+            table = table.drop(columns="name")
+        empty = [name for name in table if table[name].isna().all() and name != "count"]
+        one_scene = ["scene"] if len(self.vehicles.scenes) == 1 else []
+        return table.drop(columns=empty + one_scene, errors="ignore")
+
+    def __repr__(self) -> str:
+        return self.brief().to_string(index=False, max_rows=60, na_rep="")
+
+    def _repr_html_(self) -> str:
+        table = self.brief().to_html(index=False, max_rows=20, na_rep="")
+        if self._report.size_mb > _NOTEBOOK_MB:
+            return table
+        page = escape(self._report.html())
+        return f'{table}<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write `zones.csv`, `zones.gpkg`, `vehicles.gpkg`, `report.html`, and for several dates
+        `totals.csv`: all of them, or none."""
+        with staged_folder(
+            folder, overwrite, self.vehicles.inputs, [PICTURE_FOLDER, _TOTALS]
+        ) as scratch:
+            self.write(scratch)
+
+    def write(self, folder: Path) -> None:
+        """As `save`, into a folder that is being staged."""
+        write_csv(self.table, folder / "zones.csv")
+        if self.totals is not None:
+            write_csv(self.totals.table, folder / _TOTALS)
+        write_detections(self.vehicles.detections, folder / "vehicles.gpkg", self.vehicles.record)
+        zones = self._report.zones
+        parts, owner = shapely.get_parts(zones.shapes, return_index=True)
+        shapes = shapely.multipolygons(parts, indices=owner)[self._report.position]
+        fields = to_fields(self.table)
+        write_features(folder / "zones.gpkg", shapes, fields, zones.crs, "MultiPolygon")
+        self._report.write(folder / "report.html")

@@ -1,0 +1,100 @@
+"""The `skytally` command, put together from the modules beside this one."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from skytally import __version__
+from skytally.cli import (
+    calibrate,
+    compare,
+    count,
+    dataset,
+    evaluate,
+    fuse,
+    pansharpen,
+    study,
+    train,
+)
+from skytally.cli.flags import Command
+from skytally.errors import InputError, SkytallyError, SkytallyWarning
+
+_INTERRUPTED = 130
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Count vehicles in satellite and aerial imagery.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+    @app.callback()
+    def options(
+        version: Annotated[
+            bool,
+            typer.Option("--version", callback=_version, is_eager=True, help="Show the version."),
+        ] = False,
+    ) -> None: ...
+
+    commands: dict[str, Command] = {
+        "demo": count.demo,
+        "count": count.count,
+        "detect": count.detect,
+        "calibrate": calibrate.command,
+        "fuse": fuse.command,
+        "compare": compare.command,
+        "pansharpen": pansharpen.command,
+        "train": train.command,
+        "study": study.command,
+    }
+    for name, function in commands.items():
+        app.command(name, cls=StrictCommand)(function)
+    for name, group in {"evaluate": evaluate.app, "dataset": dataset.app}.items():
+        for command in group.registered_commands:
+            command.cls = StrictCommand
+        app.add_typer(group, name=name)
+    return app
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    kind = "Warning" if issubclass(category, SkytallyWarning) else category.__name__
+    print(f"{kind}: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        build_app()(prog_name="skytally")
+    except (SkytallyError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Nothing was replaced. Give less input at a time.")
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            print("Interrupted. Earlier results are untouched.", file=sys.stderr)
+        raise
+
+
+_FILES = {"FILE", "TABLE", "DIR", "DATASET", "PATH", "MODEL"}
+
+
+class StrictCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = [word.partition("=")[0] for word in args]
+        for option in self.params:
+            is_one_file = not option.multiple and option.metavar in _FILES
+            if is_one_file and sum(map(flags.count, option.opts)) > 1 and option.opts[0][0] == "-":
+                raise InputError(f"{option.opts[0]} takes one value, and was given several.")
+        return super().parse_args(ctx, args)

@@ -1,0 +1,298 @@
+"""Box metrics as COCO defines them, with no cap on the predictions in an image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import get_args
+
+import numpy as np
+
+from skytally.boxes import Detections
+from skytally.boxes.detections import Floats
+from skytally.boxes.overlap import Criterion, Shapes
+from skytally.errors import InputError
+from skytally.evaluation.count_metrics import known_mean
+from skytally.evaluation.frames import Match, common_match, in_one_frame, in_same_classes
+from skytally.evaluation.matching import Mask
+from skytally.evaluation.verdicts import RECALLS, Candidates, Verdicts
+
+IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())
+LOOSE_IOU = 0.1
+SIZES = ("small", "medium", "large")
+SIZE_EDGES_PX2 = (32.0**2, 96.0**2)
+SIZE_EDGES_M2 = (12.0, 25.0)
+STAGES = ("C75", "C50", "Loc", "Sim", "Oth", "BG", "FN")
+
+
+@dataclass(frozen=True, slots=True)
+class BoxMetrics:
+    """A figure that the boxes do not define is NaN.
+
+    Attributes:
+        map50: The mean over classes of AP at IoU 0.50; `map75` is at 0.75.
+        map: The same over IoU 0.50 to 0.95; or, matching by distance, at that distance.
+        precision: Like all that follow, at the chosen IoU or distance and confidence.
+        mean_iou: Of the true predictions with their labels.
+    """
+
+    map50: float
+    map75: float
+    map: float
+    precision: float
+    recall: float
+    f1: float
+    mean_iou: float
+    labels: int
+    true_positives: int
+    false_positives: int
+    false_negatives: int
+
+
+@dataclass(frozen=True, slots=True)
+class Breakdown:
+    """(7, 101) precision at each of `RECALLS`, as each of `STAGES` forgives one more error."""
+
+    precision: Floats
+
+    @property
+    def ap(self) -> dict[str, float]:
+        return dict(zip(STAGES, self.precision.mean(1).tolist(), strict=True))
+
+
+class BoxScores:
+    """Predictions scored against labels. Each part is worked out when it is first read.
+
+    Both sets are in pixels, or both on the map in any CRS. An `image` or `scene` column in both
+    keeps pictures apart. Labels whose `ignore` column is true are crowd regions. Of equal
+    scores, the earlier row ranks first.
+
+    Args:
+        match: `auto` is `distance` if a side holds points, `oriented` if both sides are, and
+            otherwise `horizontal`.
+        iou: The least IoU of a true prediction, for precision, recall and F1.
+        distance: The greatest distance of one, in metres on the map and otherwise in pixels.
+        conf: The least score that precision, recall and F1 take in. AP takes in every score.
+        one_class: Whether to disregard classes; see `frames.in_same_classes` for the default.
+        in_metres: The coordinates are metres, although they have no CRS.
+        size_edges: The two areas that part `SIZES`, in m² on the map and otherwise in px².
+        supercategories: Each class's group, for the breakdown's `Sim`.
+    """
+
+    def __init__(
+        self,
+        truth: Detections,
+        found: Detections,
+        *,
+        match: Match = "auto",
+        iou: float = 0.5,
+        distance: float = 2.0,
+        conf: float = 0.0,
+        one_class: bool | None = None,
+        in_metres: bool = False,
+        size_edges: Sequence[float] | None = None,
+        supercategories: Mapping[str, str] | None = None,
+    ) -> None:
+        self.unit = "m" if in_metres or truth.crs is not None else "px"
+        default_edges = SIZE_EDGES_M2 if self.unit == "m" else SIZE_EDGES_PX2
+        self.size_edges = tuple(default_edges if size_edges is None else size_edges)
+        _check(match, iou, distance, self.size_edges)
+        self.iou, self.distance, self.conf = iou, distance, conf
+        self._supercategories = supercategories or {}
+        self._crowd = np.asarray(truth.columns.get("ignore", np.zeros(len(truth))), bool)
+        dots = truth.columns.get("point_only", np.zeros(len(truth)))
+        stated = truth.columns.get("coco_area", np.nan) if self.unit == "px" else np.nan
+
+        truth, found = in_same_classes(*in_one_frame(truth, found), one_class)
+        if match == "auto":
+            match = common_match([truth.with_columns(point_only=dots)[~self._crowd], found])
+        if match != "distance" and any(len(s) and not s.area.any() for s in (truth, found)):
+            raise InputError("Points have no overlap to measure. Pass --match distance.")
+        self._order = np.lexsort((-found.score, found.class_id))
+        self._areas = np.where(np.isnan(stated), truth.area, stated), found.area[self._order]
+        if match == "horizontal":
+            truth, found = truth.horizontal(), found.horizontal()
+        self.match, self.classes = match, truth.classes
+        self._truth, self._found = truth, found[self._order]
+        starts = np.searchsorted(self._found.class_id, np.arange(len(self.classes) + 1))
+        self._rows = [slice(*ends) for ends in pairwise(starts.tolist())]
+        labels, boxes = (Shapes.of(side, side.columns["image"]) for side in (truth, self._found))
+        self._shapes = labels, boxes
+        self._candidates = (
+            Candidates.near(truth, self._found, self._crowd, distance)
+            if match == "distance"
+            else Candidates.overlapping(
+                truth, self._found, self._shapes, self._crowd, min(iou, LOOSE_IOU)
+            )
+        )
+
+    @property
+    def rule(self) -> str:
+        if self.match == "distance":
+            return f"Centres match within {self.distance:g} {self.unit}"
+        return f"{self.match.capitalize()} boxes match at IoU {self.iou:g}"
+
+    @property
+    def method(self) -> str:
+        """How the boxes were scored, in words."""
+        classes = "of the same class" if len(self.classes) > 1 else "as one class"
+        scores = f"scores of {self.conf:g} or more" if self.conf else "every score"
+        return f"{self.rule}, {classes}. Precision, recall and F1 take in {scores}."
+
+    @property
+    def apart(self) -> bool:
+        """Whether the two sides, each with boxes, lie in wholly different places."""
+        labelled, predicted = (side.group for side in self._shapes)
+        return bool(len(labelled) and len(predicted) and not np.isin(predicted, labelled).any())
+
+    @property
+    def overall(self) -> BoxMetrics:
+        return self._tally.metrics()
+
+    @property
+    def per_class(self) -> dict[str, BoxMetrics]:
+        """Of each class that has labels or predictions."""
+        metrics = {name: self._tally.metrics(k) for k, name in enumerate(self.classes)}
+        return {name: m for name, m in metrics.items() if m.labels or m.false_positives}
+
+    @cached_property
+    def per_size(self) -> dict[str, BoxMetrics]:
+        """Of each size that has labels. As in COCO, a box on an edge is of both sizes."""
+        result = {}
+        for name, (low, high) in zip(SIZES, pairwise([0, *self.size_edges, math.inf]), strict=True):
+            labels, boxes = ((low <= area) & (area <= high) for area in self._areas)
+            if labels.all() and boxes.all() and len(labels):
+                result[name] = self.overall
+            elif (labels & ~self._crowd).any():
+                result[name] = self._tallied(labels & ~self._crowd, boxes).metrics()
+        return result
+
+    @cached_property
+    def breakdowns(self) -> dict[str, Breakdown]:
+        """COCO's error analysis for each class that has labels; none if matching by distance."""
+        if self.match == "distance":
+            return {}
+        pairs = self._candidates
+        c75, c50, loc = pairs.judge([0.75, 0.5, LOOSE_IOU], ~self._crowd)
+        groups = np.array([self._supercategories.get(name) or name for name in self.classes])
+        group = np.unique(groups, return_inverse=True)[1]
+        asked, labelled = self._found.class_id[pairs.prediction], self._truth.class_id[pairs.label]
+        sim = pairs.excused(loc, ~pairs.same_class & (group[asked] == group[labelled]), LOOSE_IOU)
+        oth = pairs.excused(loc, ~pairs.same_class, LOOSE_IOU)
+        result = {}
+        for name, rows, labels in zip(self.classes, self._rows, self._tally.labels, strict=True):
+            if labels:
+                curves = [v.precision_curve(rows, labels) for v in (c75, c50, loc, sim, oth)]
+                result[name] = Breakdown(np.array([*curves, curves[-1] > 0, np.ones(len(RECALLS))]))
+        return result
+
+    @property
+    def breakdown(self) -> Breakdown | None:
+        """The mean of `breakdowns`."""
+        curves = [part.precision for part in self.breakdowns.values()]
+        return Breakdown(np.mean(curves, 0)) if curves else None
+
+    @cached_property
+    def true(self) -> Mask:
+        """Which predictions found a label, in the order in which they were given."""
+        return self._as_given(self._tally.true)
+
+    @cached_property
+    def false(self) -> Mask:
+        """Which predictions are false. Those below `conf` or in a crowd region are neither."""
+        return self._as_given(self._tally.false)
+
+    @cached_property
+    def missed(self) -> Mask:
+        """Which labels no prediction found."""
+        missed = ~self._crowd
+        missed[self._tally.verdicts.label[self._tally.true]] = False
+        return missed
+
+    def at(self, conf: float) -> BoxMetrics:
+        """`overall` at another confidence, without matching again."""
+        return replace(self._tally, confident=self._found.score >= conf).metrics()
+
+    @cached_property
+    def _tally(self) -> _Tally:
+        return self._tallied(~self._crowd, np.ones(len(self._found), bool))
+
+    def _tallied(self, wanted: Mask, blamed: Mask) -> _Tally:
+        """Score against the `wanted` labels alone. Only `blamed` predictions can be false."""
+        labels = np.bincount(self._truth.class_id[wanted], minlength=len(self.classes)).tolist()
+        chosen = -self.distance if self.match == "distance" else self.iou
+        fits = (chosen,) if self.match == "distance" else IOUS
+        asked = fits if chosen in fits else (*fits, chosen)
+        ap = np.full((len(self.classes), len(fits)), np.nan)
+        for step, verdicts in enumerate(self._candidates.judge(asked, wanted)):
+            verdicts = replace(verdicts, false=verdicts.false & blamed)
+            if asked[step] == chosen:
+                kept = verdicts
+            for k, rows in enumerate(self._rows if step < len(fits) else ()):
+                if labels[k]:
+                    ap[k, step] = verdicts.precision_curve(rows, labels[k]).mean()
+        hits = np.flatnonzero(kept.label >= 0)
+        iou = np.full(len(self._found), np.nan)
+        if all(side.area.any() for side in self._shapes):
+            truth, found = self._shapes
+            iou[hits] = Criterion(0).measure(found, hits, truth, kept.label[hits])
+        return _Tally(kept, self._found.score >= self.conf, iou, ap, labels, self._rows)
+
+    def _as_given(self, ranked: Mask) -> Mask:
+        given = np.empty_like(ranked)
+        given[self._order] = ranked
+        return given
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Verdicts at the chosen fit, with AP by class and fit, and each class's labels and rows."""
+
+    verdicts: Verdicts
+    confident: Mask
+    iou: Floats
+    ap: Floats
+    labels: list[int]
+    rows: list[slice]
+
+    @cached_property
+    def true(self) -> Mask:
+        return (self.verdicts.label >= 0) & self.confident
+
+    @cached_property
+    def false(self) -> Mask:
+        return self.verdicts.false & self.confident
+
+    def metrics(self, only: int | None = None) -> BoxMetrics:
+        rows = slice(None) if only is None else self.rows[only]
+        ap = self.ap if only is None else self.ap[[only]]
+        labels = sum(self.labels) if only is None else self.labels[only]
+        hits, false = int(self.true[rows].sum()), int(self.false[rows].sum())
+        by_iou = ap.shape[1] == len(IOUS)
+        return BoxMetrics(
+            map50=known_mean(ap[:, 0]) if by_iou else math.nan,
+            map75=known_mean(ap[:, 5]) if by_iou else math.nan,
+            map=known_mean(ap),
+            precision=hits / (hits + false) if hits + false else 0.0 if labels else math.nan,
+            recall=hits / labels if labels else math.nan,
+            f1=2 * hits / (labels + hits + false) if labels + false else math.nan,
+            mean_iou=known_mean(self.iou[rows][self.true[rows]]),
+            labels=labels,
+            true_positives=hits,
+            false_positives=false,
+            false_negatives=labels - hits,
+        )
+
+
+def _check(match: str, iou: float, distance: float, size_edges: tuple[float, ...]) -> None:
+    if match not in get_args(Match):
+        raise InputError(f"{match!r} is no way to match. Choose {', '.join(get_args(Match))}.")
+    if not 0 < iou <= 1:
+        raise InputError(f"An IoU of {iou} cannot be asked for. Give one above 0, up to 1.")
+    if not 0 < distance < math.inf:
+        raise InputError(f"A distance of {distance} cannot be asked for. Give one above 0.")
+    if len(size_edges) != 2 or not 0 < size_edges[0] < size_edges[1]:
+        raise InputError(f"{size_edges} cannot part three sizes. Give two rising areas.")

@@ -1,0 +1,343 @@
+"""The settings that commands share. Each has its default, flag and help text here, and only here.
+
+The public functions take them as keyword arguments, and the command line makes its flags from them.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, TypeVar
+
+from skytally.errors import InputError
+
+if TYPE_CHECKING:
+    from skytally.detectors import Detector
+
+PathLike = str | os.PathLike[str]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ASSIGNMENT_RULES = ("centroid", "intersects", "overlap")
+MERGE_METHODS = ("core", "nms", "sahi")
+TILE_RANGE_PX = 64, 4096
+
+
+class Flag(NamedTuple):
+    """How an option appears on the command line. One with no `name` is for Python alone."""
+
+    name: str
+    metavar: str | None
+    type: Any
+    help: str
+
+
+def option(default: Any, flag: str, flag_type: Any, help: str) -> Any:
+    """A field of an options class. `flag` is written as in the manual, such as `--gsd M`."""
+    name, _, metavar = flag.partition(" ")
+    return field(default=default, metadata={"flag": Flag(name, metavar or None, flag_type, help)})
+
+
+def _share(kind: type[Options], name: str) -> Any:
+    """The field of another options class, for an option that means the same in both."""
+    other = kind.__dataclass_fields__[name]
+    return field(default=other.default, metadata=other.metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The base of every options class."""
+
+    @classmethod
+    def pick(cls, keywords: Mapping[str, Any]) -> Self:
+        """Take this class's options from a function's keyword arguments, and leave the others."""
+        return cls(**{f.name: keywords[f.name] for f in fields(cls) if f.name in keywords})
+
+
+def check_keywords(keywords: Mapping[str, Any], *kinds: type[Options]) -> None:
+    """Refuse a keyword argument that none of the options classes has."""
+    known = [each.name for kind in kinds for each in fields(kind)]
+    if unknown := keywords.keys() - set(known):
+        raise TypeError(f"Unknown argument {min(unknown)!r}. The options are: {', '.join(known)}.")
+
+
+def document_options(*kinds: type[Options]) -> Callable[[Function], Function]:
+    """List the options, with their help texts, at the end of a docstring."""
+
+    def extend(function: Function) -> Function:
+        lines = [f"{f.name}: {f.metadata['flag'].help}" for kind in kinds for f in fields(kind)]
+        listing = "Options:\n" + textwrap.indent("\n".join(lines), "    ")
+        function.__doc__ = (
+            f"{(function.__doc__ or '').rstrip()}\n\n{textwrap.indent(listing, '    ')}"
+        )
+        return function
+
+    return extend
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that takes one value or several, as a list. None gives an empty one."""
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageryOptions(Options):
+    """Which scenes are read, and how."""
+
+    gsd_m: float | None = option(
+        None, "--gsd M", float, "The pixel size, in metres, of images that are not on the map."
+    )
+    bands: str | Sequence[int] | None = option(
+        None, "--bands R,G,B", str, "The numbers of the red, green and blue bands, counted from 1."
+    )
+    stac: str | None = option(None, "--stac URL", str, "Search this STAC API for scenes.")
+    collection: str | Sequence[str] | None = option(
+        None, "--collection NAME", list[str], "The STAC collections to search."
+    )
+    dates: str | None = option(
+        None, "--dates FROM/TO", str, "The date or range to search, such as 2018/2020-06."
+    )
+    max_cloud_percent: float | None = option(
+        None, "--max-cloud PERCENT", float, "Leave out STAC items with more cloud than this."
+    )
+    asset: str | None = option(
+        None, "--asset NAME", str, "The asset to read of each STAC item, or three for R, G and B."
+    )
+    pan: PathLike | None = option(
+        None, "--pan FILE", str, "A panchromatic image that sharpens the scene."
+    )
+    mask: Any = option(
+        None,
+        "--mask FILE",
+        list[str],
+        "Cloud or snow, as a raster or polygons. Give several, or a folder, for one per date.",
+    )
+    mosaic: bool | None = option(
+        None,
+        "--mosaic/--no-mosaic",
+        bool,
+        "Join all the scenes of a date into one image, or none. By default, the tiles that touch.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    """Which models find the vehicles, and with what settings. None is each model's own."""
+
+    model: PathLike | Detector | Sequence[PathLike | Detector | None] | None = option(
+        None,
+        "--model MODEL",
+        list[str],
+        "A model or saved predictions; several are fused. By default, the built-in model.",
+    )
+    fuse: str = option(
+        "nms", "--fuse METHOD", str, "How several models are fused: nms, soft-nms, wbf or vote."
+    )
+    conf: float | None = option(
+        None, "--conf SCORE", float, "The lowest score that counts. By default, the model's own."
+    )
+    classes: str | Sequence[str] | None = option(
+        None, "--classes A,B", str, "The classes to count, or all. By default, road vehicles."
+    )
+    quality: str = option("fast", "--quality fast|best", str, "best is more accurate, and slower.")
+    model_gsd_m: float | None = option(
+        None, "--model-gsd M", float, "The pixel size, in metres, that the model works at."
+    )
+    tile_px: int | None = option(
+        None, "--tile PX", int, "The side of the windows that the model is run on."
+    )
+    overlap: float | None = option(
+        None, "--overlap SHARE", float, "How much neighbouring windows overlap, such as 0.2."
+    )
+    merge: str = option(
+        "core", "--merge core|nms|sahi", str, "How the boxes of overlapping windows are merged."
+    )
+    device: str = option("cpu", "--device cpu|cuda", str, "Where the model runs.")
+
+    def __post_init__(self) -> None:
+        _check_range("--model-gsd", self.model_gsd_m, 0.01, 1)
+        _check_range("--conf", self.conf, 0, 1)
+        _check_range("--tile", self.tile_px, *TILE_RANGE_PX)
+        _check_range("--overlap", self.overlap, 0, 0.75)
+        _check_choice("--quality", self.quality, ("fast", "best"))
+        _check_choice("--merge", self.merge, MERGE_METHODS)
+        check_device_name(self.device)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """Where the work is done. Neither changes a result."""
+
+    scheduler: Any = option(
+        None, "--scheduler ADDRESS", str, "Run on this Dask cluster; in Python, also a Client."
+    )
+    resume: PathLike | None = option(
+        None, "", None, "A file that keeps the progress, so that a killed run can go on."
+    )
+
+    def __post_init__(self) -> None:
+        if self.resume is True:
+            raise InputError("resume=True names no file. Give one in which to keep the progress.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZoneOptions(Options):
+    """How the zone file is read, and which vehicles count in a zone."""
+
+    capacity: Any = option(
+        None, "--capacity TABLE", Path, "A table of zone and capacity; in Python, also a mapping."
+    )
+    zone_field: str | None = option(None, "--zone-field NAME", str, "The column that names zones.")
+    zones_crs: str | None = option(
+        None, "--zones-crs CRS", str, "The CRS of a zone file that states none."
+    )
+    layer: str | None = option(None, "--layer NAME", str, "The layer of the zone file to read.")
+    split: bool = option(False, "--split", bool, "Make each part of a MultiPolygon a zone.")
+    road_width_m: float | None = option(
+        None, "--road-width M", float, "The width, in metres, of zones that are drawn as lines."
+    )
+    assign: str = option(
+        "centroid",
+        "--assign RULE",
+        str,
+        "A vehicle counts in a zone by its centroid, if it intersects it, or by its overlap.",
+    )
+    ratio: float = option(
+        0.5, "--ratio SHARE", float, "For overlap: the share of a vehicle that must be in the zone."
+    )
+    buffer_m: float = option(
+        0.0, "--buffer M", float, "Widen the zones by this many metres, if they sit off the scene."
+    )
+
+    def __post_init__(self) -> None:
+        _check_choice("--assign", self.assign, ASSIGNMENT_RULES)
+        if not 0 < self.ratio <= 1:
+            raise InputError(
+                f"--ratio {self.ratio} is out of range. Give a share above 0, up to 1."
+            )
+        _check_range("--buffer", self.buffer_m, 0, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetOptions(Options):
+    """How the `dataset` commands read a source."""
+
+    format: str | None = option(
+        None, "--from FORMAT", str, "The source's format. By default, it is told from the files."
+    )
+    images: PathLike | None = option(
+        None, "--images DIR", Path, "Where the images are, if they are not in the dataset."
+    )
+    labels: PathLike | None = option(
+        None, "--labels FILE", Path, "Labels drawn in a GIS, for a source that is GeoTIFFs."
+    )
+    area: PathLike | None = option(
+        None, "--area FILE|near-labels", str, "The ground that was labelled in the GIS."
+    )
+    image_size: tuple[int, int] | str | None = option(
+        None, "--image-size WxH", str, "The size, in pixels, of images that are absent."
+    )
+    source_gsd_m: float | None = option(
+        None, "--source-gsd M", float, "The pixel size, in metres, of images that state none."
+    )
+    bands: str | Sequence[int] | None = _share(ImageryOptions, "bands")
+    class_map: Any = option(
+        None,
+        "--class-map MAP",
+        str,
+        "Rename classes: Car=car,Bus=large; a table; or xview-vehicle.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(Options):
+    """What `train` learns from, and how. None is the architecture's default."""
+
+    arch: str = option(
+        "builtin",
+        "--arch NAME",
+        str,
+        "builtin, yolov9, yolov10, yolo11, yolo12, yolo26, rtdetr, tood, dino-swin-l, "
+        "cascade-rcnn or swin-t.",
+    )
+    init: PathLike | None = option(
+        None, "--init MODEL", str, "The model to start from, or scratch for random weights."
+    )
+    val: Any = option(
+        None, "--val DATASET", Path, "The labels to choose the threshold on. By default, `val`."
+    )
+    pool: Any = option(
+        None, "--pool PATH", Path, "More scenes, unlabelled or model-labelled, to self-train on."
+    )
+    images: PathLike | None = _share(DatasetOptions, "images")
+    labels: PathLike | None = _share(DatasetOptions, "labels")
+    area: PathLike | None = _share(DatasetOptions, "area")
+    gsd_m: float | None = _share(ImageryOptions, "gsd_m")
+    bands: str | Sequence[int] | None = _share(ImageryOptions, "bands")
+    classes: str | Sequence[str] | None = option(
+        None, "--classes A,B", str, "The classes to learn. By default, road vehicles."
+    )
+    device: str = _share(ModelOptions, "device")
+    minutes: float | None = option(None, "--minutes N", float, "How long to train.")
+    epochs: int | None = option(None, "--epochs N", int, "How many passes to make over the images.")
+    batch: int | None = option(None, "--batch N", int, "How many crops make one step.")
+    lr: float | None = option(None, "--lr RATE", float, "The learning rate.")
+    seed: int | None = option(None, "--seed N", int, "Seeds every random choice. By default, 42.")
+    settings: Mapping[str, Any] | None = option(
+        None, "--set KEY=VALUE", list[str], "Any other setting of the architecture; repeatable."
+    )
+
+
+@document_options(ImageryOptions, ModelOptions, RunOptions)
+class ScanOptions(TypedDict, total=False):
+    """The keyword arguments that `detect`, `count`, `calibrate` and `compare` share."""
+
+    gsd_m: float | None
+    bands: str | Sequence[int] | None
+    stac: str | None
+    collection: str | Sequence[str] | None
+    dates: str | None
+    max_cloud_percent: float | None
+    asset: str | None
+    pan: PathLike | None
+    mask: Any
+    mosaic: bool | None
+    model: PathLike | Detector | Sequence[PathLike | Detector | None] | None
+    fuse: str
+    conf: float | None
+    classes: str | Sequence[str] | None
+    quality: str
+    model_gsd_m: float | None
+    tile_px: int | None
+    overlap: float | None
+    merge: str
+    device: str
+    scheduler: Any
+    resume: PathLike | None
+
+
+def check_device_name(device: str) -> None:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise InputError(f"{device!r} is not a device. Use cpu, cuda or cuda:N.")
+
+
+def _check_range(flag: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not low <= value <= high:
+        raise InputError(f"{flag} {value} is out of range. Give {low} to {high}.")
+
+
+def _check_choice(flag: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{flag} {value} is unknown. Choose {', '.join(choices)}.")
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    """`512x512`, or `512`, as a width and a height."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)(?:\s*[xX×,]\s*(\d+))?", text.strip())):
+        raise InputError(f"{text!r} is not a size. Give one such as 512x512.")
+    return int(match[1]), int(match[2] or match[1])

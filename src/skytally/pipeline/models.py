@@ -1,0 +1,162 @@
+"""The models of one run: detectors and saved vehicles, fused if there are several."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from skytally.boxes import Detections
+from skytally.detectors import Detector
+from skytally.detectors.builtin.model import SHIPPED
+from skytally.detectors.load import load_detector, model_files, named_paths
+from skytally.files.inputs import sha256_of, version_stamp
+from skytally.imagery.source import SceneSource
+from skytally.options import ModelOptions, as_list
+
+if TYPE_CHECKING:
+    from skytally.pipeline.saved import SavedVehicles
+
+SAVED_IDENTITY = "saved predictions"
+"""Stands for the model in a calibration, as such a file does not say which model made it."""
+_MODEL_SUFFIXES = {".pt", ".pth", ".onnx", ".py", ".safetensors"}
+
+
+@dataclass(frozen=True)
+class ModelSet:
+    """Make it with `load_models`. With no detector and no saved vehicles, it finds nothing."""
+
+    detectors: Sequence[Detector] = ()
+    saved: Sequence[SavedVehicles] = ()
+    options: ModelOptions = field(default_factory=ModelOptions)
+
+    @property
+    def name(self) -> str:
+        names = [*(each.spec.name for each in self.detectors), *(each.name for each in self.saved)]
+        return "+".join(names)
+
+    @property
+    def conf(self) -> float | None:
+        """The lowest score that counts; None if there are several models."""
+        own = [*(each.spec.conf for each in self.detectors), *(each.conf for each in self.saved)]
+        return own[0] if len(own) == 1 else None
+
+    @property
+    def only_detector(self) -> Detector | None:
+        """The detector, if a single one gives all the vehicles."""
+        return self.detectors[0] if len(self.detectors) == 1 and not self.saved else None
+
+    def fuse(self, parts: Sequence[Detections]) -> Detections:
+        """One set of vehicles from those of each model."""
+        if len(parts) < 2:
+            return Detections.concat(parts)
+        from skytally.boxes.fusion import fuse_detections
+
+        return fuse_detections(parts, self.options.fuse)
+
+    def split_mosaics(self, sources: Sequence[SceneSource]) -> list[SceneSource]:
+        """Take a mosaic apart if saved vehicles were found on its tiles one by one."""
+
+        def is_by_tile(source: SceneSource) -> bool:
+            tiles = [tile.name for tile in source.tiles]
+            return any(
+                each.names_any(tiles) and not each.names_any([source.name]) for each in self.saved
+            )
+
+        return [s for each in sources for s in (each.tiles if is_by_tile(each) else [each])]
+
+    def identities(self) -> list[str]:
+        """For each pass, text that changes with the model's files, its settings or this package."""
+        from skytally import __version__
+
+        def identify(model: Any) -> object:
+            if not _is_path(model):  # nothing shows whether an object has changed
+                return uuid.uuid4()
+            return [version_stamp(str(path)) for path in _files_of(model) if path]
+
+        networks = [model for model in _listed(self.options) if not _is_saved(model)] or [None]
+        settings = replace(self.options, model=None)
+        return [repr((__version__, identify(model), settings)) for model in networks]
+
+
+def load_models(options: ModelOptions, detections: Any = None) -> ModelSet:
+    """Load what `options.model` names, or else `detections`, of which every score counts."""
+    detectors, files = [], [] if detections is None else [detections]
+    for model in _listed(options) if detections is None else ():
+        if _is_saved(model):
+            files.append(model)
+        else:
+            detectors.append(_load(model, options))
+    if len(detectors) + len(files) > 1:
+        from skytally.boxes.fusion import check_fusion
+
+        check_fusion(len(detectors) + len(files), options.fuse)
+    if not files:
+        return ModelSet(detectors, (), options)
+    from skytally.pipeline.saved import SavedVehicles
+
+    saved = [SavedVehicles(each, options, every_score=detections is not None) for each in files]
+    return ModelSet(detectors, saved, options)
+
+
+def describe_setup(options: ModelOptions, saved: bool = False) -> dict[str, str]:
+    """What decides a run's counts, but for the threshold. A calibration holds for one setup.
+
+    Args:
+        saved: Whether saved vehicles take the place of `options.model`.
+    """
+
+    def identify(model: Any) -> str:
+        if not _is_path(model):
+            return f"the detector {load_detector(model).spec.name}"
+        return SAVED_IDENTITY if _is_saved(model) else f"sha256:{sha256_of(_files_of(model)[0])}"
+
+    models, classes = _listed(options), options.classes or []
+    names = classes.split(",") if isinstance(classes, str) else classes
+    setup = {
+        "model": SAVED_IDENTITY if saved else "+".join(sorted(map(identify, models))),
+        "fuse": options.fuse if len(models) > 1 else None,
+        "quality": None if options.quality == "fast" else options.quality,
+        "classes": ",".join(sorted(str(name).strip().lower() for name in names)),
+        "model_gsd_m": options.model_gsd_m,
+    }
+    return {key: str(value) for key, value in setup.items() if value}
+
+
+def _load(model: Any, options: ModelOptions) -> Detector:
+    return load_detector(
+        model,
+        gsd_m=options.model_gsd_m,
+        conf=options.conf,
+        classes=options.classes,
+        tile_px=options.tile_px,
+        overlap=options.overlap,
+        device=options.device,
+        quality=options.quality,
+    )
+
+
+def _listed(options: ModelOptions) -> list[Any]:
+    return as_list(options.model) or [None]
+
+
+def _is_path(model: Any) -> bool:
+    return model is None or isinstance(model, str | os.PathLike)
+
+
+def _files_of(model: Any) -> tuple[Path, Path | None]:
+    return (SHIPPED, None) if model in (None, "builtin") else model_files(model)
+
+
+def _is_saved(model: Any) -> bool:
+    """Whether `--model` names saved predictions, and not a network."""
+    if not _is_path(model) or model in (None, "builtin"):
+        return False
+    path = named_paths(model)[0]
+    if path.is_dir():
+        has_weights = any(entry.suffix in _MODEL_SUFFIXES for entry in path.iterdir())
+        return not has_weights and not (path / "weights").is_dir()
+    return path.is_file() and path.suffix.lower() not in _MODEL_SUFFIXES

@@ -1,0 +1,100 @@
+"""Finished windows on disk, so that a killed run can go on where it stopped."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import pickle
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from skytally.boxes import Detections
+from skytally.errors import OutputError
+from skytally.files.inputs import version_stamp
+from skytally.pipeline.scene_run import DetectorPass
+from skytally.pipeline.windows import Window
+from skytally.pipeline.work import WindowResult
+
+_SAVE_EVERY_S = 2.0
+_TABLE = """CREATE TABLE IF NOT EXISTS windows (
+    job TEXT, window TEXT, boxes BLOB, nodata BLOB, masked BLOB, white BLOB, picture BLOB,
+    thumbnail BLOB, PRIMARY KEY (job, window))"""
+
+
+class ProgressFile:
+    """Results are filed under a hash of all that shaped them, so nothing stale is ever reused.
+
+    A hash is also all that it keeps of a scene's address, which may hold a secret.
+
+    Args:
+        path: The file. A run that ends within a few seconds never makes it.
+        models: For each detector, text that changes whenever its behaviour could.
+    """
+
+    def __init__(self, path: Path, models: Sequence[str]) -> None:
+        self.path, self._models = path, models
+        self._unsaved: list[tuple[object, ...]] = []
+        self._saved_at = time.monotonic()
+
+    def restore(self, work: DetectorPass, model: int) -> None:
+        """Fill in a pass's finished windows, unless a change to its files could go unnoticed."""
+        job = work.job
+        stamps = [version_stamp(file) for file in job.scene.files]
+        if None in stamps:
+            return
+        facts = self._models[model], stamps, job.scene, work.spec, job.survey, job.previews
+        work.resume_key = hashlib.sha256(pickle.dumps(facts)).hexdigest()
+        if not self.path.exists():
+            return
+        windows = {json.dumps(window): window for window in work.windows}
+        with self._database() as database:
+            rows = database.execute("SELECT * FROM windows WHERE job = ?", [work.resume_key])
+            for _, key, boxes, *unseen, picture, thumbnail in rows:
+                if key in windows:
+                    corners, score, class_id = np.hsplit(
+                        np.frombuffer(boxes).reshape(-1, 10), [8, 9]
+                    )
+                    found = Detections.from_corners(
+                        corners, score[:, 0], class_id[:, 0], work.spec.classes
+                    )
+                    outlines = tuple(shapely.from_wkb(unseen))
+                    work.add(windows[key], WindowResult(found, outlines, (picture, thumbnail)))
+
+    def add(self, work: DetectorPass, window: Window, result: WindowResult) -> None:
+        if work.resume_key is None:
+            return
+        found, unseen, jpegs = result
+        boxes = np.column_stack([found.corners.reshape(-1, 8), found.score, found.class_id])
+        row = work.resume_key, json.dumps(window), boxes.tobytes(), *shapely.to_wkb(unseen), *jpegs
+        self._unsaved.append(row)
+        if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
+            self.save()
+
+    def save(self) -> None:
+        if self._unsaved:
+            with self._database() as database:
+                database.executemany("REPLACE INTO windows VALUES (?,?,?,?,?,?,?,?)", self._unsaved)
+        self._unsaved, self._saved_at = [], time.monotonic()
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            database = sqlite3.connect(self.path)
+            try:
+                with database:
+                    database.execute(_TABLE)
+                    yield database
+            finally:
+                database.close()
+        except sqlite3.Error as error:
+            raise OutputError(
+                f"Cannot keep progress in {self.path}: {error}. Free some space or, if that file "
+                "is something else, move it away. Nothing was replaced."
+            ) from error

@@ -1,0 +1,120 @@
+"""The record that saved vehicles carry: which imagery they came from, and which ground was seen.
+
+Without it, ground where nobody looked could not be told from ground with no vehicles. This module
+is the stored format; version 1 held only the scenes' names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+import shapely
+
+from skytally.errors import InputError
+
+FORMAT_VERSION = 2
+RECORD_KEY = "skytally"
+
+
+class PixelSample(msgspec.Struct, frozen=True):
+    """A few pixels' worth of a scene, by which it is known again.
+
+    Attributes:
+        rect: The first column and row, and those past the last.
+        means: The mean brightness of each of its cells, row by row, as little-endian float32.
+    """
+
+    rect: tuple[int, int, int, int]
+    means: bytes
+
+
+class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One scene. Outlines are WKB, in its CRS.
+
+    Attributes:
+        date_source: Where its date was read, in words.
+        tiles: The names of its tiles, if it is a mosaic.
+        masks: The cloud masks that applied to it.
+        size: Its width and height in pixels.
+        masked: The ground under those masks.
+        zones: If only the vehicles in zones were kept, the ground of those zones.
+    """
+
+    name: str
+    date: str | None = None
+    date_source: str | None = None
+    tiles: tuple[str, ...] = ()
+    masks: tuple[str, ...] = ()
+    crs: str | None = None
+    size: tuple[int, int] | None = None
+    samples: tuple[PixelSample, ...] = ()
+    footprint: bytes | None = None
+    masked: bytes | None = None
+    zones: bytes | None = None
+
+    def searched_ground(self) -> shapely.Geometry | None:
+        """The ground on which every vehicle found was kept; None in a record of version 1."""
+        footprint, masked, zones = shapely.from_wkb([self.footprint, self.masked, self.zones])
+        if zones is not None:
+            footprint = footprint & shapely.union_all(shapely.get_parts(zones))
+        return footprint if masked is None else footprint - shapely.make_valid(masked)
+
+
+class VehicleRecord(msgspec.Struct, frozen=True):
+    """All the scenes that were searched.
+
+    Attributes:
+        zones: If only the vehicles in zones were kept, a digest of each zone and its rule.
+        conf: If boxes with lower scores were kept too, the lowest score that counts.
+    """
+
+    scenes: tuple[SceneRecord, ...]
+    zones: tuple[str, ...] | None = None
+    conf: float | None = None
+    format_version: int = FORMAT_VERSION
+
+
+def parse_record(text: str, source: object) -> VehicleRecord:
+    """Read a record of any version. `source` names its file in errors."""
+    try:
+        fields = msgspec.json.decode(text, type=dict)
+        version = fields.pop("format_version", 1)
+        if version == 1:
+            fields["scenes"] = [{"name": name} for name in fields["scenes"]]
+        if version <= FORMAT_VERSION:
+            return msgspec.convert(fields, VehicleRecord)
+    except (msgspec.MsgspecError, KeyError, TypeError) as error:
+        raise InputError(f"The record of scenes in {source} is damaged. Detect again.") from error
+    raise InputError(
+        f"{source} has format version {version}, and this skytally reads up to {FORMAT_VERSION}. "
+        "Upgrade skytally."
+    )
+
+
+def combine_records(records: Sequence[VehicleRecord]) -> VehicleRecord | None:
+    """The record of vehicles fused from several files. What any left unseen stays unseen."""
+    scenes: dict[str, SceneRecord] = {}
+    for scene in (scene for record in records for scene in record.scenes):
+        first = scenes.setdefault(scene.name, scene)
+        if first is scene or scene.size is None:
+            continue
+        if first.size is not None and (first.date, first.footprint) != (
+            scene.date,
+            scene.footprint,
+        ):
+            raise InputError(f"The inputs have different scenes called {scene.name}. Fuse one's.")
+        masked = [
+            shapely.make_valid(shapely.from_wkb(s.masked)) for s in (first, scene) if s.masked
+        ]
+        scenes[scene.name] = msgspec.structs.replace(
+            scene,
+            masks=tuple(dict.fromkeys(first.masks + scene.masks)),
+            masked=shapely.union_all(masked).wkb if masked else None,
+            zones=scene.zones or first.zones,
+            samples=tuple(dict.fromkeys(first.samples + scene.samples)),
+        )
+    zones = [set(record.zones) for record in records if record.zones is not None]
+    conf = min((record.conf for record in records if record.conf is not None), default=None)
+    shared = tuple(sorted(set.intersection(*zones))) if zones else None
+    return VehicleRecord(tuple(scenes.values()), shared, conf) if records else None

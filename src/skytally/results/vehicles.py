@@ -1,0 +1,183 @@
+"""The vehicles of a run, and saving and loading them with their record."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from skytally.boxes import Detections
+from skytally.errors import InputError, OutputError
+from skytally.files.output import DRIVERS, driver_for, staged_file, write_features
+from skytally.options import PathLike
+from skytally.results.record import RECORD_KEY, SceneRecord, VehicleRecord, parse_record
+from skytally.results.scene import FailedScene, SceneResult
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+
+
+@dataclass(frozen=True, repr=False)
+class Vehicles:
+    """What `detect` found.
+
+    Attributes:
+        detections: The boxes, with the columns `scene`, `length_m`, `width_m` and `heading_deg`.
+        record: Which imagery was searched; None for boxes from another program.
+        failures: The scenes that could not be finished, and why.
+        inputs: The files that were read, which `save` never replaces.
+    """
+
+    detections: Detections
+    record: VehicleRecord | None = None
+    failures: Sequence[FailedScene] = ()
+    inputs: Sequence[Path] = ()
+
+    @classmethod
+    def from_results(
+        cls,
+        results: Sequence[SceneResult],
+        failures: Sequence[FailedScene] = (),
+        inputs: Sequence[Path] = (),
+        *,
+        zones: Sequence[str] | None = None,
+        conf: float | None = None,
+    ) -> Vehicles:
+        """Join the scenes' vehicles. `zones` and `conf` are as in `VehicleRecord`."""
+        crs = common_crs(result.vehicles.crs for result in results)
+        found = Detections.concat([result.vehicles.to_crs(crs) for result in results])
+        scenes = tuple(map(_record_ground, results))
+        record = VehicleRecord(scenes, None if zones is None else tuple(zones), conf)
+        return cls(found, record, failures, inputs)
+
+    @property
+    def scenes(self) -> Sequence[str]:
+        """The names of the scenes that were finished."""
+        if self.record is not None:
+            return [scene.name for scene in self.record.scenes]
+        return list(dict.fromkeys(map(str, self.detections.columns.get("scene", ()))))
+
+    def describe_scenes(self) -> list[str]:
+        """A line for each scene that has a date, tiles or a mask, which says what those are."""
+        lines = []
+        for scene in self.record.scenes if self.record else ():
+            facts = [f"dated {scene.date} by {scene.date_source}"] if scene.date else []
+            if tiles := scene.tiles:
+                more = f" and {len(tiles) - 5:,} more" if len(tiles) > 5 else ""
+                facts.append(f"joins the tiles {', '.join(tiles[:5])}{more}")
+            if scene.masks:
+                facts.append(f"masked by {', '.join(scene.masks)}")
+            lines += [f"{scene.name}: {'; '.join(facts)}"] if facts else []
+        return lines
+
+    def __len__(self) -> int:
+        return len(self.detections)
+
+    def __repr__(self) -> str:
+        found, scenes = self.detections, self.scenes
+        counts = np.bincount(found.class_id, minlength=len(found.classes))
+        kinds = ", ".join(f"{n:,} {name}" for n, name in zip(counts, found.classes, strict=True))
+        where = scenes[0] if len(scenes) == 1 else f"{len(scenes):,} scenes"
+        return f"{len(self):,} vehicles{f' in {where}' if scenes else ''} ({kinds})"
+
+    def _repr_html_(self) -> str:
+        first = to_geodataframe(self.detections[:10]).drop(columns="geometry")
+        return f"<p>{escape(repr(self))}</p>{first.to_html(index=False)}"
+
+    def to_geodataframe(self) -> gpd.GeoDataFrame:
+        """A row per vehicle. The record goes with it, in its `attrs`."""
+        return to_geodataframe(self.detections, self.record)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a GeoPackage, GeoJSON, FlatGeobuf or GeoParquet file, as the extension says."""
+        with staged_file(path, overwrite, self.inputs) as scratch:
+            write_detections(self.detections, scratch, self.record)
+
+
+def to_geodataframe(found: Detections, record: VehicleRecord | None = None) -> gpd.GeoDataFrame:
+    import geopandas as gpd
+
+    frame = gpd.GeoDataFrame(_fields(found), geometry=found.polygons(), crs=found.crs)
+    frame.attrs.update(_metadata(record))
+    return frame
+
+
+def write_detections(
+    found: Detections, path: PathLike, record: VehicleRecord | None = None
+) -> None:
+    """Write in the format that the extension names. GeoJSON is in longitude and latitude."""
+    driver = driver_for(path)
+    if driver == "Parquet":
+        to_geodataframe(found, record).to_parquet(path)
+        return
+    if driver == "GeoJSON":
+        if found.crs is None:
+            raise OutputError(
+                f"{Path(path).name}: GeoJSON needs a place on the map, and these boxes are in "
+                "pixels. Write a .gpkg instead."
+            )
+        found = found.to_crs("EPSG:4326")
+    write_features(path, found.polygons(), _fields(found), found.crs, "Polygon", _metadata(record))
+
+
+def load_vehicles(source: Any) -> Vehicles:
+    """From a vector file, a result of `detect` or `count`, a GeoDataFrame or `Detections`."""
+    from skytally.files.vehicles import from_geodataframe, read_detections
+
+    if isinstance(source, str | os.PathLike):
+        return Vehicles(read_detections(source), read_record(source), (), [Path(source).absolute()])
+    if isinstance(source, Detections):
+        return Vehicles(source)
+    if hasattr(source, "geometry"):
+        text = source.attrs.get(RECORD_KEY)
+        return Vehicles(from_geodataframe(source), text and parse_record(text, "the GeoDataFrame"))
+    if isinstance(vehicles := getattr(source, "vehicles", source), Vehicles):
+        return vehicles
+    kind = type(source).__name__
+    raise InputError(f"Vehicles cannot be of the type {kind}. Give a file or a GeoDataFrame.")
+
+
+def read_record(path: PathLike) -> VehicleRecord | None:
+    """The record that a file of vehicles was saved with; None for any other file."""
+    if Path(path).suffix.lower() not in DRIVERS:
+        return None
+    from skytally.files.vectors import read_layer_metadata
+
+    text = read_layer_metadata(path).get(RECORD_KEY)
+    return parse_record(text, path) if text else None
+
+
+def common_crs(frames: Iterable[str | None]) -> str | None:
+    """The scenes' own CRS, or longitude and latitude where they differ."""
+    first, *others = dict.fromkeys(frames)
+    if not others:
+        return first
+    from pyproj import CRS
+
+    return first if all(CRS(first).equals(other) for other in others) else "EPSG:4326"
+
+
+def _record_ground(result: SceneResult) -> SceneRecord:
+    ground = result.ground
+    polygons = shapely.get_parts(ground.masked)
+    polygons = polygons[shapely.area(polygons) > 0]
+    masked = shapely.multipolygons(polygons).wkb if len(polygons) else None
+    footprint = ground.footprint.simplify(0).wkb
+    return msgspec.structs.replace(result.record, footprint=footprint, masked=masked)
+
+
+def _fields(found: Detections) -> dict[str, NDArray[Any]]:
+    first = {name: found.columns[name] for name in ("scene",) if name in found.columns}
+    return {**first, "class": found.class_name, "score": found.score.round(4), **found.columns}
+
+
+def _metadata(record: VehicleRecord | None) -> dict[str, str]:
+    return {RECORD_KEY: msgspec.json.encode(record).decode()} if record else {}

@@ -1,0 +1,86 @@
+"""What this process runs on: its cores, GPUs, threads, garbage collector and imports."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from skytally.errors import ModelError, require
+from skytally.options import check_device_name
+
+
+@cache
+def usable_cores() -> int:
+    """The CPU cores that this process may run on, and that its container may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(allowed or 1, -(-quota // period))
+    return allowed or 1
+
+
+@contextmanager
+def pause_garbage_collector() -> Iterator[None]:
+    """Parsing JSON makes an object per number, and searching those for cycles doubles its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def map_ahead(
+    threads: Executor, work: Callable[[T], R], items: Iterable[T], most: int
+) -> Iterator[R]:
+    """`threads.map`, but never more than `most` items ahead of the reader."""
+    waiting: deque[Future[R]] = deque()
+    for item in items:
+        waiting.append(threads.submit(work, item))
+        if len(waiting) > most:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def import_without(module: str, *hidden: str) -> ModuleType:
+    """Import `module` as if the `hidden` ones were not installed. They stay importable after."""
+    modules: dict[str, Any] = sys.modules
+    if module in modules:
+        return importlib.import_module(module)
+    loaded = {name: modules[name] for name in hidden if name in modules}
+    modules.update(dict.fromkeys(hidden))
+    try:
+        return importlib.import_module(module)
+    finally:
+        for name in hidden:
+            del modules[name]
+        modules.update(loaded)
+
+
+def check_device(device: str) -> None:
+    """Refuse an unknown device, or a GPU that is not there. `cpu` needs no torch."""
+    check_device_name(device)
+    if device == "cpu":
+        return
+    gpus = require("torch", "train").cuda.device_count()
+    if int(device.partition(":")[2] or 0) >= gpus:
+        raise ModelError(
+            f"--device {device} was asked for, and torch sees {gpus or 'no'} CUDA GPU"
+            f"{'s' if gpus > 1 else ''}. Use --device cpu."
+        )

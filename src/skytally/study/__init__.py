@@ -1,0 +1,1 @@
+"""Studies: a grid of models, trained and scored as the papers do."""

@@ -1,0 +1,262 @@
+"""The zone table: a row per scene and zone, with its count, coverage and status."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+
+from skytally.boxes import Detections
+from skytally.boxes.detections import Floats
+from skytally.errors import InputError
+from skytally.files.tables import column_key
+from skytally.options import ZoneOptions
+from skytally.results.scene import SceneResult, SeenGround
+from skytally.results.vehicles import common_crs
+from skytally.zones.assignment import assign_vehicles
+from skytally.zones.zones import Shapes, Zones, reproject_shapes
+
+FULL_COVERAGE = 0.95
+"""From this coverage on, a zone counts as wholly seen."""
+COUNTED_STATUSES = ("ok", "partial")
+_SLIVER = 1e-3
+_OBSCURED = 0.2
+"""With less than this of its imaged part clear, a zone is obscured."""
+_WHITEOUT_IN_ZONE, _WHITEOUT_IN_SCENE = 0.1, 0.5
+"""Less whiteout than this is taken for roofs, of which a whole scene has many more."""
+_SMALLEST_ZONE_M2 = 2.0
+
+
+class SceneCounts(NamedTuple):
+    """One scene's rows of the table, as columns.
+
+    Attributes:
+        result: The scene, with only the vehicles that count in a zone. Their `zone` names it.
+        zone: Positions in the `Zones`.
+        shapes: The zones' outlines in the scene's CRS.
+        counts: (zones, classes) vehicles.
+        uncertainty: See `score_uncertainty`.
+    """
+
+    result: SceneResult
+    zone: NDArray[np.intp]
+    shapes: Shapes
+    area_m2: Floats
+    coverage: Floats
+    status: NDArray[np.object_]
+    counts: NDArray[np.intp]
+    uncertainty: Floats
+
+
+def count_scenes(
+    zones: Zones | None, results: Sequence[SceneResult], options: ZoneOptions
+) -> tuple[Zones, list[SceneCounts]]:
+    """Count every scene, oldest first. With no zones, each scene is its own."""
+    if zones is None:
+        outlines = [_outline_scene(result) for result in results]
+        scenes = []
+        for row, (outline, result) in enumerate(zip(outlines, results, strict=True)):
+            counts = count_scene(outline, result, options, whole_scene=True)
+            scenes.append(counts._replace(zone=counts.zone + row))
+        crs = common_crs(outline.crs for outline in outlines)
+        shapes = [
+            reproject_shapes(each.shapes, each.crs, crs) if each.crs and crs else each.shapes
+            for each in outlines
+        ]
+        zones = Zones.bare([result.name for result in results], np.concatenate(shapes), crs)
+    else:
+        scenes = [count_scene(zones, result, options) for result in results]
+        _check_zones_touch(zones, scenes)
+    return zones, sorted(scenes, key=lambda counts: counts.result.date or "")
+
+
+def count_scene(
+    zones: Zones, result: SceneResult, options: ZoneOptions, whole_scene: bool = False
+) -> SceneCounts:
+    """Count one scene's vehicles in the zones that it images."""
+    found, ground = result.vehicles, result.ground
+    rows, shapes = zones.over(ground.footprint, ground.crs)
+    area_m2 = zones.area_m2[rows] if zones.crs else shapely.area(shapes) * ground.unit_m2
+    seen, status = _measure_coverage(shapes, area_m2, ground, whole_scene)
+    imaged = status != "not_imaged"
+    rows, shapes, seen, status = rows[imaged], shapes[imaged], seen[imaged], status[imaged]
+    seen[zones.covered[rows]], status[zones.covered[rows]] = 0, "covered"
+    counted = np.flatnonzero(np.isin(status, COUNTED_STATUSES))
+    vehicle, zone = assign_vehicles(
+        found,
+        shapes[counted],
+        options.assign,
+        ratio=options.ratio,
+        buffer_m=options.buffer_m,
+        to_metres=ground.to_metres,
+    )
+    zone, kinds = counted[zone], len(found.classes)
+    counts = np.bincount(zone * kinds + found.class_id[vehicle], minlength=len(rows) * kinds)
+    kept = shapely.geometrycollections(shapes[counted]) or shapely.GeometryCollection()
+    result = replace(
+        result,
+        vehicles=_name_zones(found, vehicle, zones.names[rows[zone]]),
+        record=msgspec.structs.replace(result.record, zones=kept.wkb),
+    )
+    uncertainty = score_uncertainty(zone, found.score[vehicle], len(rows))
+    counts = counts.reshape(len(rows), kinds)
+    return SceneCounts(result, rows, shapes, area_m2[imaged], seen, status, counts, uncertainty)
+
+
+def score_uncertainty(zone: NDArray[np.intp], score: Floats, zones: int) -> Floats:
+    """For each zone, a sum over its vehicles in which only the low scores weigh.
+
+    Where many vehicles barely pass the threshold, many are false and many others barely fail it,
+    so this foretells a count's error better than the count does.
+    """
+    return np.bincount(zone, (1 - score) ** 5, zones).astype(float)
+
+
+def build_table(
+    zones: Zones, scenes: Sequence[SceneCounts]
+) -> tuple[pd.DataFrame, NDArray[np.intp]]:
+    """The table, and each row's position in `zones`. A zone that no scene images has one row.
+
+    The intervals are left empty, and the column `uncertainty` is there to work them out from.
+    """
+    imaged = np.concatenate([each.zone for each in scenes])
+    zone = np.concatenate([imaged, np.setdiff1d(np.arange(len(zones)), imaged)])
+    scene = np.repeat(np.arange(len(scenes)), [len(each.zone) for each in scenes])
+
+    def column(values: Sequence[object] | NDArray[np.generic], dtype: str) -> pd.Series:
+        return pd.Series(values, dtype=dtype).reindex(range(len(zone)))
+
+    def per_scene(field: str, dtype: str) -> pd.Series:
+        return column(np.array([getattr(s.result, field) for s in scenes], object)[scene], dtype)
+
+    def per_zone(field: str, dtype: str) -> pd.Series:
+        return column(np.concatenate([getattr(each, field) for each in scenes]), dtype)
+
+    status = per_zone("status", "str").fillna("not_imaged")
+    seen = per_zone("coverage", "float64").fillna(0)
+    area_m2 = per_zone("area_m2", "float64").fillna(pd.Series(zones.area_m2[zone]))
+    classes = list(dict.fromkeys(name for s in scenes for name in s.result.vehicles.classes))
+    counts = np.zeros((len(zone), len(classes)), int)
+    for start, each in zip(np.searchsorted(scene, range(len(scenes))), scenes, strict=True):
+        own = [classes.index(name) for name in each.result.vehicles.classes]
+        counts[start : start + len(each.zone), own] = each.counts
+    counted = status.isin(COUNTED_STATUSES)
+    total = pd.Series(counts.sum(1)).where(counted)
+    headings = [f"count_class_{c}" if c in ("low", "high") else f"count_{c}" for c in classes]
+    by_class = (column(values, "Int64").where(counted) for values in counts.T)
+    capacity, length_m = pd.Series(zones.capacity[zone]), pd.Series(zones.length_m[zone])
+    roads = {
+        "length_m": length_m.round(1),
+        "vehicles_per_km": (1000 * total / (length_m * seen)).round(2),
+    }
+    empty = column([], "Int64")
+    table = {
+        "scene": per_scene("name", "str"),
+        "date": per_scene("date", "str"),
+        "zone": column(zones.names[zone], "str"),
+        "count": total.astype("Int64"),
+        "count_low": empty,
+        "count_high": empty,
+        **dict(zip(headings, by_class, strict=True)),
+        "uncertainty": per_zone("uncertainty", "float64"),
+        "area_m2": area_m2.round(2),
+        "coverage": seen,
+        "density_per_m2": (total / (area_m2 * seen)).round(10),
+        "capacity": capacity.convert_dtypes() if capacity.notna().any() else empty,
+        "occupancy": (total / capacity).where(seen >= FULL_COVERAGE).round(6),
+        **(roads if length_m.notna().any() else {}),
+        "status": status,
+        "gsd_m": per_scene("gsd_m", "float64").round(3),
+        "model": per_scene("model", "str"),
+    }
+    return pd.DataFrame(table), zone
+
+
+def append_zone_columns(table: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+    """Append the zone file's columns. One whose name is taken gets `zone_` in front."""
+    taken, names = {*map(column_key, table.columns), "geometry"}, []
+    for name in map(str, own.columns):
+        while column_key(name) in taken:
+            name = f"zone_{name}"
+        taken.add(column_key(name))
+        names.append(name)
+    return pd.concat([table, own.set_axis(names, axis=1).set_axis(table.index)], axis=1)
+
+
+def _measure_coverage(
+    shapes: Shapes, area_m2: Floats, ground: SeenGround, whole_scene: bool
+) -> tuple[Floats, NDArray[np.object_]]:
+    """Each zone's share seen, and status. `shapes` may be only the near part of `area_m2`."""
+    area, true = shapely.area(shapes), area_m2 / ground.unit_m2
+    area = np.where(true > 1.05 * area, true, area)
+    on_scene = shapely.area(shapely.intersection(shapes, ground.footprint))
+    imaged = on_scene - _area_under(shapes, ground.nodata)
+    whiteout = _area_under(shapes, ground.whiteout)
+    whiteout[whiteout < imaged * (_WHITEOUT_IN_SCENE if whole_scene else _WHITEOUT_IN_ZONE)] = 0
+    clear = imaged - whiteout - _area_under(shapes, ground.masked)
+    seen = (clear / area).clip(0, 1) * (clear > _SLIVER * on_scene)
+    seen = np.where(seen > 0.01, seen.round(4), seen.round(10))
+    statuses = {
+        "not_imaged": imaged < _SLIVER * on_scene + np.minimum(_SLIVER * area, 1 / ground.unit_m2),
+        "obscured": clear < _OBSCURED * imaged,
+        "partial": seen < FULL_COVERAGE,
+    }
+    return seen, np.select(list(statuses.values()), list(statuses), "ok").astype(object)
+
+
+def _area_under(shapes: Shapes, cover: Shapes) -> Floats:
+    if not len(cover):
+        return np.zeros(len(shapes))
+    zone, part = shapely.STRtree(cover).query(shapes, "intersects")
+    shared = shapely.area(shapely.intersection(shapes[zone], cover[part]))
+    return np.bincount(zone, shared, len(shapes)).astype(float)
+
+
+def _name_zones(
+    found: Detections, vehicle: NDArray[np.intp], names: NDArray[np.object_]
+) -> Detections:
+    """The vehicles that count, each with the names of the zones that it counts in."""
+    order = np.argsort(vehicle, kind="stable")
+    kept, first, times = np.unique(vehicle[order], return_index=True, return_counts=True)
+    names = names[order]
+    joined = names[first]
+    for row in np.flatnonzero(times > 1):
+        joined[row] = "; ".join(names[first[row] : first[row] + times[row]])
+    return found[kept].with_columns(zone=joined)
+
+
+def _outline_scene(result: SceneResult) -> Zones:
+    """The footprint as a zone, with points enough to stay true in another CRS."""
+    footprint = result.ground.footprint
+    outline = shapely.segmentize(footprint, footprint.length / 16)
+    return Zones.bare([result.name], [outline], result.ground.crs)
+
+
+def _check_zones_touch(zones: Zones, scenes: Sequence[SceneCounts]) -> None:
+    """Zones that miss every scene are a mistake, not a count of zero."""
+    first = scenes[0].result
+    if zones.crs is None or first.ground.crs is None:
+        if not any((each.area_m2 > _SMALLEST_ZONE_M2).any() for each in scenes):
+            raise InputError(
+                f"{first.name} is not on the map, and no zone fits it. Draw the zones in its "
+                "pixels, with y down, or georeference it."
+            )
+    elif not any(
+        len(zones.over(s.result.ground.footprint, s.result.ground.crs)[0]) for s in scenes
+    ):
+        middle = np.array([first.ground.footprint.centroid])
+        scene, zone = (
+            reproject_shapes(middle, first.ground.crs, zones.crs)[0],
+            zones.shapes[0].centroid,
+        )
+        raise InputError(
+            f"No zone touches any scene: {first.name} is at ({scene.x:.7g}, {scene.y:.7g}) and "
+            f"zone {zones.names[0]} at ({zone.x:.7g}, {zone.y:.7g}). Check the zones' CRS, and "
+            "that x and y are not swapped."
+        )
