@@ -14,10 +14,9 @@ torch = pytest.importorskip("torch")
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo
 from skytally.detectors.builtin.model import ModelInfo
-from skytally.training.builtin import crops, loss, pictures, predict
+from skytally.training.builtin import crops, images, loss, predict
+from skytally.training.builtin.images import slice_dataset, split
 from skytally.training.builtin.sensor import Sensors
-from skytally.training.builtin.slicing import slice_dataset
-from skytally.training.builtin.split import split
 from skytally.training.builtin.synthetic import synthesise
 from skytally.training.holdout import set_aside
 
@@ -26,10 +25,10 @@ seeds = st.integers(0, 2**32)
 
 
 def picture_of(xywhr, side=400, ground=0, paint=255):
-    labels = pictures.as_labels(Detections.from_xywhr(xywhr))
+    labels = images.as_labels(Detections.from_xywhr(xywhr))
     pixels = np.full((side, side, 4), (ground, ground, ground, 0), np.uint8)
-    pictures.paint(pixels, pictures.outlines(labels), (paint, paint, paint, 0))
-    return pictures.Picture(pixels, labels, 0.3)
+    images.paint(pixels, images.outlines(labels), (paint, paint, paint, 0))
+    return images.Picture(pixels, labels, 0.3)
 
 
 def measured(grey):
@@ -57,7 +56,7 @@ def test_the_gpu_atlas_cuts_what_opencv_cuts(seed):
     rng = np.random.default_rng(seed)
     sizes = rng.integers(30, 200, (3, 2))
     group = [
-        pictures.Picture(rng.integers(256, size=(*s, 4), dtype=np.uint8), None, 0.3) for s in sizes
+        images.Picture(rng.integers(256, size=(*s, 4), dtype=np.uint8), None, 0.3) for s in sizes
     ]
     centre, turn = rng.random((3, 2)) * sizes[:, ::-1], crops._turns(3, rng)
     ours = crops.Atlas(group, 64, CPU).warp(np.arange(3), centre, turn) * 255
@@ -78,7 +77,7 @@ def test_sensors_change_the_look_and_move_nothing():
 
 def test_any_answer_is_allowed_on_unlabelled_and_doubtful_ground():
     picture = picture_of([[20, 20, 16, 7, 0], [20, 48, 16, 7, 0]], side=64)
-    picture.labels["strength"][1] = pictures.DOUBTFUL
+    picture.labels["strength"][1] = images.DOUBTFUL
     unlabelled = torch.zeros(1, 32, 32)
     unlabelled[..., 20:] = 1
     batch = crops.Crops(
@@ -101,12 +100,12 @@ def test_slicing_resamples_pixels_and_mixed_labels_alike(tmp_path, gsd_m):
     metres = np.array([[650, 20, 12, 2.5, 0.7], [30, 20, 4.5, 4, 0], [60, 20, 3.5, 3.5, 0]])
     boxes = Detections.from_xywhr(metres / [gsd_m, gsd_m, gsd_m, gsd_m, 1])
     image = np.zeros((round(42 / gsd_m), round(690 / gsd_m)), np.uint8)
-    pictures.paint(image, boxes.corners[:1], 255)
+    images.paint(image, boxes.corners[:1], 255)
     cv2.imwrite(tmp_path / "a.png", image)
     area = (((0, 0), (670 / gsd_m, 0), (670 / gsd_m, 999), (0, 999)),)
     info = ImageInfo("a.png", *image.shape[::-1], tmp_path / "a.png", gsd_m, labelled_area=area)
     dataset = Dataset((info,), boxes.with_columns(image="a.png", point_only=[False, False, True]))
-    left, right = slice_dataset(dataset, 0.3, pictures.Shelf(tmp_path))
+    left, right = slice_dataset(dataset, 0.3, images.Shelf(tmp_path))
 
     assert left.labels["x"] == pytest.approx([100, 200], abs=0.1)
     assert not left.labels["shaped"].any()
@@ -130,11 +129,11 @@ def test_both_sides_of_a_split_get_vehicles(vehicles, seed):
 def test_one_scene_is_split_into_ground_that_the_other_side_never_sees(tmp_path):
     places = np.random.default_rng(0).uniform(0, 400, (200, 2))
     whole = picture_of(np.c_[places, np.tile([16, 7, 0], (200, 1))])
-    (train,), (validation,) = split([whole], 0, pictures.Shelf(tmp_path))
+    (train,), (validation,) = split([whole], 0, images.Shelf(tmp_path))
     assert len(train.labels) + len(validation.labels) == 200
     assert 20 <= len(validation.labels) <= 55
     assert ((train.pixels[..., 3] == 0) ^ (validation.pixels[..., 3] == 0)).all()
-    assert not train.is_labelled(pictures.centres(validation.labels)).any()
+    assert not train.is_labelled(images.centres(validation.labels)).any()
 
 
 def test_only_sure_finds_in_a_labelled_row_become_doubts():
@@ -142,7 +141,7 @@ def test_only_sure_finds_in_a_labelled_row_become_doubts():
     places = [[21, 20], [20, 50], [20, 90], [50, 20], [300, 300]]
     found = Detections.from_xywhr(np.c_[places, [[16, 7, 0]] * 5], [0.9, 0.9, 0.9, 0.2, 0.9])
     strengths = predict.with_doubts(picture, found, ModelInfo()).labels["strength"]
-    assert strengths.tolist() == [1, pictures.DOUBTFUL, pictures.DOUBTFUL, 0, 0]
+    assert strengths.tolist() == [1, images.DOUBTFUL, images.DOUBTFUL, 0, 0]
 
 
 def test_the_threshold_parts_true_from_false_finds():
@@ -169,7 +168,7 @@ def test_drawn_scenes_repeat_and_their_labels_lie_on_vehicles():
 
     def contrast(scene, shift):
         grey = scene.pixels[..., 1].astype(np.float32)
-        x, y = ((pictures.centres(scene.labels) + shift) % len(grey)).astype(int).T
+        x, y = ((images.centres(scene.labels) + shift) % len(grey)).astype(int).T
         return cv2.blur(np.abs(grey - cv2.blur(grey, (15, 15))), (7, 7))[y, x]
 
     on, off = (np.median(np.hstack([contrast(s, shift) for s in scenes])) for shift in (0, 160))

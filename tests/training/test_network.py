@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 torch = pytest.importorskip("torch")
 
 from skytally.detectors.builtin.decode import decode
+from skytally.detectors.builtin.detector import averaged, padded
 from skytally.detectors.builtin.export import export_int8
 from skytally.detectors.builtin.model import SHIPPED, ModelInfo
 from skytally.detectors.builtin.network import load_network, read_info
-from skytally.detectors.builtin.views import averaged, padded
 from skytally.detectors.engine import Engine
 from skytally.errors import ModelError
 from skytally.imagery.synthetic import draw_car_park

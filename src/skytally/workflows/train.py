@@ -96,7 +96,7 @@ def train(
         require(module, "train")
     check_device(device)
     from skytally.training.builtin.job import train_builtin
-    from skytally.training.builtin.run import MODEL
+    from skytally.training.builtin.job import MODEL
 
     outcome = train_builtin(
         training,

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
-from skytally.training.builtin.pictures import Labels, Picture, centres
+from skytally.training.builtin.images import Labels, Picture, centres
 
 _CELL_PX = 128
 _ZOOM = 1.2

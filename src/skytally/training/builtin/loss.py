@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from skytally.detectors.builtin.decode import LENGTH_PX, WIDTH_PX
 from skytally.training.builtin.crops import Crops, upload
-from skytally.training.builtin.pictures import DOUBTFUL, Labels
+from skytally.training.builtin.images import DOUBTFUL, Labels
 
 SIGMA_PX = 2.6
 _SIGMA_PER_LENGTH, _LONGEST_SIGMA_PX = 0.11, 7.0

@@ -15,11 +15,11 @@ from torch import nn
 from skytally.boxes import Detections
 from skytally.boxes.neighbours import close_pairs, close_pairs_between
 from skytally.detectors.builtin.decode import boxes_at, decode
+from skytally.detectors.builtin.detector import Head, averaged, padded
 from skytally.detectors.builtin.model import ModelInfo
-from skytally.detectors.builtin.views import Head, averaged, padded
 from skytally.evaluation.boxes import BoxScores
-from skytally.training.builtin.pictures import DOUBTFUL, Picture, as_labels, centres, outlines
-from skytally.training.builtin.precision import mixed_precision
+from skytally.training.builtin.images import DOUBTFUL, Picture, as_labels, centres, outlines
+from skytally.training.builtin.loop import mixed_precision
 from skytally.training.validation import Validation
 
 MATCH_M = 2.0

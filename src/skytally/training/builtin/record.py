@@ -1,11 +1,12 @@
-"""`run.json`: what a run was given and what came of it. It also says whether one can resume."""
+"""A run's record: `run.json`, which also says whether it can resume, and its loss curves."""
 
 from __future__ import annotations
 
+import csv
 import hashlib
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 from skytally.datasets import Dataset
 from skytally.errors import OutputError
 from skytally.files.output import check_free, staged_file
+from skytally.training.builtin.loop import CurvePoint
 from skytally.training.builtin.recipe import Recipe
 
 _FORMAT_VERSION = 1
@@ -103,3 +105,21 @@ def _described(dataset: Dataset) -> dict[str, Any]:
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def write_curve(curve: Sequence[CurvePoint], path: Path) -> None:
+    with staged_file(path, overwrite=True) as scratch, scratch.open("w", newline="") as file:
+        rows = [[round(value, 4) for value in point] for point in curve]
+        csv.writer(file).writerows([CurvePoint._fields, *rows])
+
+
+def draw_curve(curve: Sequence[CurvePoint], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    steps = [point.step for point in curve]
+    for axes, name in zip(figure.subplots(1, 3), ("heat", "box", "class"), strict=True):
+        axes.plot(steps, [getattr(point, f"{name}_loss") for point in curve])
+        axes.set(title=f"{name} loss", xlabel="step", ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

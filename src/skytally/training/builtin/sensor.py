@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from skytally.training.builtin.crops import upload
-from skytally.training.builtin.precision import fast_dtype
 
 _TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 _TO_RGB = np.linalg.inv(_TO_LUMA_CHROMA)
@@ -28,7 +27,7 @@ class Sensors:
     def __init__(self, side_px: int, gsd_m: float, device: torch.device) -> None:
         rng = np.random.default_rng(0)
         self._device, self._gsd_m = device, gsd_m
-        self._dtype = torch.float16 if device.type == "cuda" else fast_dtype(device)
+        self._dtype = torch.float16 if device.type == "cuda" else torch.float32
         self._coarseness = np.r_[np.ones(_KINDS), rng.uniform(1.25, _COARSEST, _KINDS)]
         filters = np.stack([_filters(side_px, coarseness, rng) for coarseness in self._coarseness])
         filters[np.abs(filters) < 1e-4] = 0  # denormal numbers are slow on a CPU

@@ -1,4 +1,4 @@
-"""The stages of a run: a scout checks the labels, a teacher labels the pool, the network trains."""
+"""The stages of a run: a teacher labels the pool, a scout checks labels, the network trains."""
 
 from __future__ import annotations
 
@@ -10,26 +10,30 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from skytally.boxes import Detections
 from skytally.detectors.builtin.model import ModelInfo
-from skytally.detectors.builtin.network import SIZES, Network
+from skytally.detectors.builtin.network import SIZES, Block, Network, doubled, new_head
+from skytally.errors import ModelError, require
 from skytally.files.output import staged_file
 from skytally.training.builtin.crops import Mix
-from skytally.training.builtin.curves import write_curve
+from skytally.training.builtin.images import Picture, Shelf, as_labels
 from skytally.training.builtin.loop import CurvePoint, Plan, fit
-from skytally.training.builtin.pictures import Picture, Shelf, as_labels
 from skytally.training.builtin.predict import find
 from skytally.training.builtin.recipe import Recipe
+from skytally.training.builtin.record import write_curve
 from skytally.training.builtin.synthetic import synthesise
-from skytally.training.builtin.teacher import Teacher
 
 CHECKPOINT = "checkpoint.pt"
 _TEACHER_VIEWS, _TEACHER_CROP_PX = 2, 192
 _SCOUT_LR = 0.015
 _TURN_PER_VEHICLE = 2.5e-4
 """Turned further than this, a fine-tuned network learns its few labels and forgets the rest."""
+
+_CHANNELS = 128
+_REDUCTIONS = 4, 8, 16
 
 
 @dataclass(frozen=True)
@@ -141,3 +145,42 @@ def _load_boxes(path: Path, info: ModelInfo) -> list[Detections]:
     with np.load(path) as saved:
         parts = np.split(saved["rows"], saved["ends"][:-1])
     return [Detections.from_xywhr(p[:, :5], p[:, 5], p[:, 6], info.classes) for p in parts]
+
+
+class Teacher(nn.Module):
+    """Three stages of a convolutional timm model. They see the image enlarged twice, as a car of
+    15 px is far smaller than what they were pretrained on."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, name: str, pretrained: bool = True) -> None:
+        super().__init__()
+        timm = require("timm", "train")
+        try:
+            with torch.device("meta"):
+                reductions = timm.create_model(name, features_only=True).feature_info.reduction()
+            stages = [reductions.index(reduction) for reduction in _REDUCTIONS]
+            self.backbone = timm.create_model(
+                name, pretrained, features_only=True, out_indices=stages, drop_path_rate=0.1
+            )
+        except (RuntimeError, ValueError, OSError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ModelError(
+                f"The teacher {name!r} cannot be made ({cause}). "
+                "Name a convolutional timm model, such as convnext_tiny.fb_in22k."
+            ) from error
+        for buffer, key in (("mean", "mean"), ("spread", "std")):
+            values = torch.tensor(self.backbone.pretrained_cfg[key]).view(3, 1, 1)
+            self.register_buffer(buffer, values, persistent=False)
+        at2, at4, at8 = self.backbone.feature_info.channels()
+        self.lateral2 = Block(at2, _CHANNELS, stride=2)
+        self.lateral4 = Block(at4, _CHANNELS, side=1)
+        self.up8 = nn.Sequential(Block(at8, 2 * _CHANNELS, side=1), Block(2 * _CHANNELS, _CHANNELS))
+        self.up4 = nn.Sequential(Block(_CHANNELS, _CHANNELS), Block(_CHANNELS, _CHANNELS))
+        self.head = new_head(_CHANNELS)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.interpolate((x - self.mean) / self.spread, scale_factor=2.0, mode="bilinear")
+        at2, at4, at8 = self.backbone(x)
+        return self.head(self.up4(self.lateral2(at2) + self.lateral4(at4) + doubled(self.up8(at8))))
