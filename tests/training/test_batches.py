@@ -1,4 +1,4 @@
-"""Labels stay on their vehicles through slicing, cropping, the sensor and the targets."""
+"""LabelArray stay on their vehicles through slicing, cropping, the sensor and the targets."""
 # ruff: noqa: E402
 
 from dataclasses import replace
@@ -15,8 +15,8 @@ from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo
 from skytally.detectors.builtin.model import ModelInfo
 from skytally.training.builtin import crops, images, loss, predict
-from skytally.training.builtin.images import slice_dataset, split
-from skytally.training.builtin.sensor import Sensors
+from skytally.training.builtin.images import slice_dataset, split_images
+from skytally.training.builtin.sensor import SensorSimulator
 from skytally.training.builtin.synthetic import synthesise
 from skytally.training.holdout import set_aside
 
@@ -24,11 +24,11 @@ CPU = torch.device("cpu")
 seeds = st.integers(0, 2**32)
 
 
-def picture_of(xywhr, side=400, ground=0, paint=255):
+def image_of(xywhr, side=400, ground=0, paint=255):
     labels = images.as_labels(Detections.from_xywhr(xywhr))
     pixels = np.full((side, side, 4), (ground, ground, ground, 0), np.uint8)
     images.paint(pixels, images.outlines(labels), (paint, paint, paint, 0))
-    return images.Picture(pixels, labels, 0.3)
+    return images.TrainingImage(pixels, labels, 0.3)
 
 
 def measured(grey):
@@ -41,8 +41,8 @@ def measured(grey):
 @given(seeds)
 def test_a_label_follows_its_vehicle_into_a_crop(seed):
     rng = np.random.default_rng(seed)
-    picture = picture_of([[70, 58, 40, 9, rng.uniform(0, np.pi)]], side=128)
-    batch = crops.Cropper([([picture], 1)], 224, CPU)(1, rng)
+    image = image_of([[70, 58, 40, 9, rng.uniform(0, np.pi)]], side=128)
+    batch = crops.CropSampler([([image], 1)], 224, CPU)(1, rng)
     (label,), (centre, angle) = batch.labels, measured(batch.rgb[0, 0])
     assert centre == pytest.approx([label["x"], label["y"]], abs=0.7)
     assert abs(np.sin(angle - label["angle"])) < 0.05
@@ -52,21 +52,22 @@ def test_a_label_follows_its_vehicle_into_a_crop(seed):
 
 
 @given(seeds)
-def test_the_gpu_atlas_cuts_what_opencv_cuts(seed):
+def test_the_gpu_store_cuts_what_opencv_cuts(seed):
     rng = np.random.default_rng(seed)
     sizes = rng.integers(30, 200, (3, 2))
     group = [
-        images.Picture(rng.integers(256, size=(*s, 4), dtype=np.uint8), None, 0.3) for s in sizes
+        images.TrainingImage(rng.integers(256, size=(*s, 4), dtype=np.uint8), None, 0.3)
+        for s in sizes
     ]
-    centre, turn = rng.random((3, 2)) * sizes[:, ::-1], crops._turns(3, rng)
-    ours = crops.Atlas(group, 64, CPU).warp(np.arange(3), centre, turn) * 255
+    centre, turn = rng.random((3, 2)) * sizes[:, ::-1], crops._random_transforms(3, rng)
+    ours = crops.GpuImageStore(group, 64, CPU).warp(np.arange(3), centre, turn) * 255
     assert (ours - crops.warp(group, centre, turn, 64).permute(0, 3, 1, 2)).abs().max() < 8
 
 
 def test_sensors_change_the_look_and_move_nothing():
     rgb = torch.full((64, 3, 64, 64), 0.2)
     rgb[..., 17:24, 30:46] = 0.9
-    seen = Sensors(64, 0.3, CPU)(rgb, np.full(64, 0.3), np.random.default_rng(0)).float()
+    seen = SensorSimulator(64, 0.3, CPU)(rgb, np.full(64, 0.3), np.random.default_rng(0)).float()
     grey = seen.mean(1)
     centres = [measured(one > (one.max() + one.median()) / 2)[0] for one in grey]
     assert np.median(centres, axis=0) == pytest.approx([38, 20.5], abs=0.2)
@@ -75,23 +76,23 @@ def test_sensors_change_the_look_and_move_nothing():
     assert not torch.equal(seen[-1], seen[-2])
 
 
-def test_any_answer_is_allowed_on_unlabelled_and_doubtful_ground():
-    picture = picture_of([[20, 20, 16, 7, 0], [20, 48, 16, 7, 0]], side=64)
-    picture.labels["strength"][1] = images.DOUBTFUL
+def test_any_answer_is_allowed_on_unlabelled_and_ignored_ground():
+    image = image_of([[20, 20, 16, 7, 0], [20, 48, 16, 7, 0]], side=64)
+    image.labels["strength"][1] = images.IGNORED
     unlabelled = torch.zeros(1, 32, 32)
     unlabelled[..., 20:] = 1
-    batch = crops.Crops(
-        torch.zeros(1, 3, 64, 64), unlabelled, picture.labels, np.zeros(2, int), None
+    batch = crops.CropBatch(
+        torch.zeros(1, 3, 64, 64), unlabelled, image.labels, np.zeros(2, int), None
     )
     targets = loss.make_targets(batch, np.random.default_rng(0))
 
     def error_of_a_find(x, y):
         head = torch.full((1, 9, 16, 16), -9.0)
         head[0, :4, y // 4, x // 4] = 3
-        return loss.losses(head, targets)[0].item()
+        return loss.compute_losses(head, targets)[0].item()
 
-    on_car, doubtful, masked, ground = map(error_of_a_find, (20, 20, 56, 4), (20, 48, 8, 34))
-    assert on_car < doubtful == pytest.approx(masked, rel=1e-4)
+    on_car, ignored, masked, ground = map(error_of_a_find, (20, 20, 56, 4), (20, 48, 8, 34))
+    assert on_car < ignored == pytest.approx(masked, rel=1e-4)
     assert ground > masked * 1.1
 
 
@@ -99,13 +100,13 @@ def test_any_answer_is_allowed_on_unlabelled_and_doubtful_ground():
 def test_slicing_resamples_pixels_and_mixed_labels_alike(tmp_path, gsd_m):
     metres = np.array([[650, 20, 12, 2.5, 0.7], [30, 20, 4.5, 4, 0], [60, 20, 3.5, 3.5, 0]])
     boxes = Detections.from_xywhr(metres / [gsd_m, gsd_m, gsd_m, gsd_m, 1])
-    image = np.zeros((round(42 / gsd_m), round(690 / gsd_m)), np.uint8)
-    images.paint(image, boxes.corners[:1], 255)
-    cv2.imwrite(tmp_path / "a.png", image)
+    grey = np.zeros((round(42 / gsd_m), round(690 / gsd_m)), np.uint8)
+    images.paint(grey, boxes.corners[:1], 255)
+    cv2.imwrite(tmp_path / "a.png", grey)
     area = (((0, 0), (670 / gsd_m, 0), (670 / gsd_m, 999), (0, 999)),)
-    info = ImageInfo("a.png", *image.shape[::-1], tmp_path / "a.png", gsd_m, labelled_area=area)
+    info = ImageInfo("a.png", *grey.shape[::-1], tmp_path / "a.png", gsd_m, labelled_area=area)
     dataset = Dataset((info,), boxes.with_columns(image="a.png", point_only=[False, False, True]))
-    left, right = slice_dataset(dataset, 0.3, images.Shelf(tmp_path))
+    left, right = slice_dataset(dataset, 0.3, images.DiskImageStore(tmp_path))
 
     assert left.labels["x"] == pytest.approx([100, 200], abs=0.1)
     assert not left.labels["shaped"].any()
@@ -128,20 +129,20 @@ def test_both_sides_of_a_split_get_vehicles(vehicles, seed):
 
 def test_one_scene_is_split_into_ground_that_the_other_side_never_sees(tmp_path):
     places = np.random.default_rng(0).uniform(0, 400, (200, 2))
-    whole = picture_of(np.c_[places, np.tile([16, 7, 0], (200, 1))])
-    (train,), (validation,) = split([whole], 0, images.Shelf(tmp_path))
+    whole = image_of(np.c_[places, np.tile([16, 7, 0], (200, 1))])
+    (train,), (validation,) = split_images([whole], 0, images.DiskImageStore(tmp_path))
     assert len(train.labels) + len(validation.labels) == 200
     assert 20 <= len(validation.labels) <= 55
     assert ((train.pixels[..., 3] == 0) ^ (validation.pixels[..., 3] == 0)).all()
     assert not train.is_labelled(images.centres(validation.labels)).any()
 
 
-def test_only_sure_finds_in_a_labelled_row_become_doubts():
-    picture = picture_of([[20, 20, 16, 7, 0]])
+def test_only_sure_finds_in_a_labelled_row_are_ignored():
+    image = image_of([[20, 20, 16, 7, 0]])
     places = [[21, 20], [20, 50], [20, 90], [50, 20], [300, 300]]
     found = Detections.from_xywhr(np.c_[places, [[16, 7, 0]] * 5], [0.9, 0.9, 0.9, 0.2, 0.9])
-    strengths = predict.with_doubts(picture, found, ModelInfo()).labels["strength"]
-    assert strengths.tolist() == [1, images.DOUBTFUL, images.DOUBTFUL, 0, 0]
+    strengths = predict.ignore_omissions(image, found, ModelInfo()).labels["strength"]
+    assert strengths.tolist() == [1, images.IGNORED, images.IGNORED, 0, 0]
 
 
 def test_the_threshold_parts_true_from_false_finds():
@@ -149,7 +150,7 @@ def test_the_threshold_parts_true_from_false_finds():
     boxes = np.c_[places, [[16, 7, 0]] * len(places)]
     scores = np.r_[np.linspace(0.62, 0.9, 300), np.linspace(0.15, 0.58, 100)]
     matched = predict.match(
-        [picture_of(boxes[:300])], [Detections.from_xywhr(boxes, scores)], ModelInfo()
+        [image_of(boxes[:300])], [Detections.from_xywhr(boxes, scores)], ModelInfo()
     )
     chosen = predict.choose_threshold(matched, usual=0.45)
     assert 0.52 <= chosen.conf <= 0.62
@@ -157,7 +158,7 @@ def test_the_threshold_parts_true_from_false_finds():
 
 
 def test_drawn_scenes_repeat_and_their_labels_lie_on_vehicles():
-    ground = picture_of([[200, 200, 16, 7, 0]], ground=120, paint=250)
+    ground = image_of([[200, 200, 16, 7, 0]], ground=120, paint=250)
     scenes = list(synthesise([ground], [], 8, 0.3, seed=1))
     (again,) = synthesise([replace(ground)], [], 1, 0.3, seed=1)
     assert np.array_equal(again.pixels, scenes[0].pixels)

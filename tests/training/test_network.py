@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 torch = pytest.importorskip("torch")
 
 from skytally.detectors.builtin.decode import decode
-from skytally.detectors.builtin.detector import averaged, padded
+from skytally.detectors.builtin.detector import average_views, pad_batch
 from skytally.detectors.builtin.export import export_int8
 from skytally.detectors.builtin.model import SHIPPED, ModelInfo
 from skytally.detectors.builtin.network import load_network, read_info
@@ -59,10 +59,10 @@ def test_two_peaks_on_one_lorry_are_one_vehicle_and_side_by_side_are_two():
 
 @pytest.mark.parametrize("fresh", [False, True], ids=["shipped", "fresh"])
 def test_int8_export_finds_what_the_float_weights_find(tmp_path, fresh):
-    batch, info, path = padded([draw_car_park(3).photograph()]), read_info(WEIGHTS), SHIPPED
+    batch, info, path = pad_batch([draw_car_park(3).photograph()]), read_info(WEIGHTS), SHIPPED
     if fresh:
         path = tmp_path / "model.onnx"
-        export_int8(load_network(WEIGHTS), padded([draw_car_park(4).photograph()]), info, path)
+        export_int8(load_network(WEIGHTS), pad_batch([draw_car_park(4).photograph()]), info, path)
     engine = Engine(path)
     assert ModelInfo.from_json(engine.metadata["skytally"]) == info
     exact, quantised = (
@@ -78,7 +78,7 @@ def test_int8_export_finds_what_the_float_weights_find(tmp_path, fresh):
 def test_views_agree_on_headings_and_places(views):
     park = draw_car_park(3)
     engine, truth = Engine(SHIPPED), park.vehicles.xywhr
-    head = averaged(lambda batch: engine(batch)[0], padded([park.photograph()]), views)
+    head = average_views(lambda batch: engine(batch)[0], pad_batch([park.photograph()]), views)
     found = decode(head[0], ModelInfo(), 0.5).xywhr
     apart_m = np.linalg.norm(found[:, None, :2] * 0.3 - truth[:, :2], axis=2)
     assert np.median(apart_m.min(1)) < 0.35

@@ -67,7 +67,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, lot, monkeypatch):
         settings = {**QUICK, "steps": 6}
         return train(lot.scene, tmp_path / name, labels=lot.labels, settings=settings, **more)
 
-    whole, steps, real = run("whole"), [], loop.losses
+    whole, steps, real = run("whole"), [], loop.compute_losses
 
     def dying(*arguments):
         steps.append(1)
@@ -76,7 +76,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, lot, monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(loop, "_CHECKPOINT_S", 0)
-    monkeypatch.setattr(loop, "losses", dying)
+    monkeypatch.setattr(loop, "compute_losses", dying)
     with pytest.raises(KeyboardInterrupt):
         run("killed")
     with pytest.raises(OutputError, match="unfinished run with other settings"):
@@ -89,8 +89,8 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, lot, monkeypatch):
 
 def test_a_teacher_labels_the_pool(tmp_path, lot, write_lot, monkeypatch):
     pytest.importorskip("timm")
-    real = stages.Teacher
-    monkeypatch.setattr(stages, "Teacher", lambda name: real(name, pretrained=False))
+    real = stages.TeacherNetwork
+    monkeypatch.setattr(stages, "TeacherNetwork", lambda name: real(name, pretrained=False))
     monkeypatch.setattr(stages, "_TEACHER_CROP_PX", 64)
     (pool := tmp_path / "pool").mkdir()
     unlabelled = write_lot(pool, seed=2)

@@ -95,8 +95,7 @@ def train(
     for module in ("torch", "onnx", "safetensors"):
         require(module, "train")
     check_device(device)
-    from skytally.training.builtin.job import train_builtin
-    from skytally.training.builtin.job import MODEL
+    from skytally.training.builtin.job import MODEL, train_builtin
 
     outcome = train_builtin(
         training,

@@ -74,7 +74,7 @@ class BuiltinDetector:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reloaded, self._arguments
+        return _reload, self._arguments
 
     def __call__(self, windows: Sequence[Image]) -> list[Detections]:
         by_shape: dict[tuple[int, ...], list[int]] = {}
@@ -82,14 +82,14 @@ class BuiltinDetector:
             by_shape.setdefault(window.shape, []).append(index)
         found = {}
         for indexes in by_shape.values():
-            batch = padded([windows[index] for index in indexes])
-            heads = averaged(self._network, batch) if self._best else self._network(batch)
+            batch = pad_batch([windows[index] for index in indexes])
+            heads = average_views(self._network, batch) if self._best else self._network(batch)
             for index, head in zip(indexes, heads, strict=True):
                 found[index] = decode(head, self.info, self.spec.conf)
         return [found[index] for index in range(len(windows))]
 
 
-def _reloaded(path: Path | None, options: dict[str, Any]) -> BuiltinDetector:
+def _reload(path: Path | None, options: dict[str, Any]) -> BuiltinDetector:
     return BuiltinDetector(path, **options)
 
 
@@ -127,14 +127,14 @@ def on_torch(path: Path, device: str) -> tuple[Runner, ModelInfo]:
     """The float weights beside an export, on a torch device; in half precision on a GPU."""
     import torch
 
-    from skytally.detectors.builtin.network import Block, load_network, read_info
+    from skytally.detectors.builtin.network import ConvBlock, load_network, read_info
     from skytally.detectors.gpu import GpuQueue
 
     weights = path.with_suffix(".safetensors")
     if not weights.exists():
         raise ModelError(f"--device {device} needs {weights} beside the model. Copy it there.")
     network = load_network(weights)
-    for block in [module for module in network.modules() if isinstance(module, Block)]:
+    for block in [module for module in network.modules() if isinstance(module, ConvBlock)]:
         block.conv = torch.nn.utils.fuse_conv_bn_eval(block.conv, block.norm)
         block.add_module("norm", torch.nn.Identity())
     dtype = torch.float32 if device == "cpu" else torch.float16
@@ -148,7 +148,7 @@ def on_torch(path: Path, device: str) -> tuple[Runner, ModelInfo]:
     return lambda batch: queue(batch).cpu().numpy(), read_info(weights)
 
 
-def padded(images: Sequence[Image], unit_px: int = _STRIDE_PX) -> NDArray[np.uint8]:
+def pad_batch(images: Sequence[Image], unit_px: int = _STRIDE_PX) -> NDArray[np.uint8]:
     """Images of one size as a batch that the network takes."""
     rows, columns, _ = images[0].shape
     extra_rows, extra_columns = -rows % unit_px, -columns % unit_px
@@ -160,7 +160,7 @@ def padded(images: Sequence[Image], unit_px: int = _STRIDE_PX) -> NDArray[np.uin
     return batch
 
 
-def averaged(run: Runner, batch: NDArray[np.uint8], views: int = 8) -> Head:
+def average_views(run: Runner, batch: NDArray[np.uint8], views: int = 8) -> Head:
     """The mean head over symmetries of a square, each turned back before it is added."""
     total = run(batch)
     for view in _VIEWS[1:views]:

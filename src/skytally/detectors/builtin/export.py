@@ -21,7 +21,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from skytally.detectors.builtin.model import METADATA_KEY, ModelInfo
-from skytally.detectors.builtin.network import Block, Network, Residual, doubled
+from skytally.detectors.builtin.network import BuiltinNetwork, ConvBlock, ResidualBlock, upsample
 
 _OPSET, _IR_VERSION = 17, 8
 _CLIPPED_SHARE = 2e-6
@@ -29,7 +29,7 @@ _CLIPPED_SHARE = 2e-6
 
 
 def export_int8(
-    network: Network, crops: NDArray[np.uint8], info: ModelInfo, path: str | Path
+    network: BuiltinNetwork, crops: NDArray[np.uint8], info: ModelInfo, path: str | Path
 ) -> None:
     """Write a model file: uint8 (N, H, W, 3) in, the float head (N, C, H/4, W/4) out.
 
@@ -40,13 +40,13 @@ def export_int8(
         path: The file to write.
     """
     network.eval()
-    graph = _Graph()
+    graph = _Int8Graph()
     with torch.no_grad():
         at4 = graph.stage(network.down4, graph.image(crops))
         at8 = graph.stage(network.down8, at4)
         at16 = graph.block(network.lateral16, graph.stage(network.down16, at8))
-        at8 = graph.add(at8, graph.doubled(at16))
-        at4 = graph.add(at4, graph.doubled(graph.block(network.up8, at8)))
+        at8 = graph.add(at8, graph.upsample(at16))
+        at4 = graph.add(at4, graph.upsample(graph.block(network.up8, at8)))
         head = graph.conv(network.head, graph.block(network.up4, at4), levels=None)
     graph.nodes.append(helper.make_node("Identity", [head.name], ["head"]))
     head_shape: list[str | int] = ["n", network.head.out_channels, "head_rows", "head_columns"]
@@ -67,7 +67,7 @@ def export_int8(
 
 
 @dataclass(frozen=True)
-class _Value:
+class _GraphTensor:
     """A tensor of the graph, and what it holds for the calibration crops."""
 
     name: str
@@ -75,34 +75,34 @@ class _Value:
     step: float = 0.0
 
 
-class _Graph:
+class _Int8Graph:
     """Adds quantised layers to a graph, while running them in float to learn their ranges."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
-    def image(self, crops: NDArray[np.uint8]) -> _Value:
+    def image(self, crops: NDArray[np.uint8]) -> _GraphTensor:
         # In the other order, OpenVINO runs the first layer in float, at four times the cost.
         pixels = self._node("DequantizeLinear", ["rgb", *self._unsigned(1 / 255)])
         name = self._node("Transpose", [pixels], perm=[0, 3, 1, 2])
-        return _Value(name, torch.tensor(crops).permute(0, 3, 1, 2) / 255)
+        return _GraphTensor(name, torch.tensor(crops).permute(0, 3, 1, 2) / 255)
 
-    def stage(self, layers: nn.Sequential, x: _Value) -> _Value:
+    def stage(self, layers: nn.Sequential, x: _GraphTensor) -> _GraphTensor:
         for layer in layers:
-            if isinstance(layer, Residual):
+            if isinstance(layer, ResidualBlock):
                 x = self._relu(self._sum(self.block(layer.second, self.block(layer.first, x)), x))
-            elif isinstance(layer, Block):
+            elif isinstance(layer, ConvBlock):
                 x = self.block(layer, x)
         return x
 
-    def block(self, block: Block, x: _Value) -> _Value:
+    def block(self, block: ConvBlock, x: _GraphTensor) -> _GraphTensor:
         # Without VNNI a CPU adds pairs of products in 16 bits, which bright pixels would overflow.
         levels = 63 if block.conv.in_channels == 3 else 127
         y = self.conv(fuse_conv_bn_eval(block.conv, block.norm), x, levels)
         return y if block.linear else self._relu(y)
 
-    def conv(self, conv: nn.Conv2d, x: _Value, levels: int | None) -> _Value:
+    def conv(self, conv: nn.Conv2d, x: _GraphTensor, levels: int | None) -> _GraphTensor:
         """Weights take `levels` steps either side of zero per channel, or stay float for None."""
         assert conv.bias is not None
         weight = conv.weight.numpy(force=True)
@@ -115,12 +115,12 @@ class _Graph:
             weights = self._node("DequantizeLinear", [*map(self._constant, parts)], axis=0)
         inputs = [x.name, weights, self._constant(conv.bias.numpy(force=True))]
         name = self._node("Conv", inputs, strides=conv.stride, pads=[*conv.padding] * 2)
-        return _Value(name, conv(x.sample))
+        return _GraphTensor(name, conv(x.sample))
 
-    def add(self, a: _Value, b: _Value) -> _Value:
-        return self._quantised(self._sum(a, b))
+    def add(self, a: _GraphTensor, b: _GraphTensor) -> _GraphTensor:
+        return self._quantise(self._sum(a, b))
 
-    def doubled(self, x: _Value) -> _Value:
+    def upsample(self, x: _GraphTensor) -> _GraphTensor:
         scales = self._constant(np.array([1, 1, 2, 2], np.float32))
         name = self._node(
             "Resize",
@@ -129,22 +129,22 @@ class _Graph:
             nearest_mode="floor",
             coordinate_transformation_mode="asymmetric",
         )
-        return self._quantised(_Value(name, doubled(x.sample)), x.step)
+        return self._quantise(_GraphTensor(name, upsample(x.sample)), x.step)
 
-    def _sum(self, a: _Value, b: _Value) -> _Value:
-        return _Value(self._node("Add", [a.name, b.name]), a.sample + b.sample)
+    def _sum(self, a: _GraphTensor, b: _GraphTensor) -> _GraphTensor:
+        return _GraphTensor(self._node("Add", [a.name, b.name]), a.sample + b.sample)
 
-    def _relu(self, x: _Value) -> _Value:
-        return self._quantised(_Value(self._node("Relu", [x.name]), functional.relu(x.sample)))
+    def _relu(self, x: _GraphTensor) -> _GraphTensor:
+        return self._quantise(_GraphTensor(self._node("Relu", [x.name]), functional.relu(x.sample)))
 
-    def _quantised(self, x: _Value, step: float | None = None) -> _Value:
+    def _quantise(self, x: _GraphTensor, step: float | None = None) -> _GraphTensor:
         if step is None:
             values = x.sample.permute(0, 2, 3, 1).flatten()
             top = values.topk(1 + int(len(values) * _CLIPPED_SHARE)).values[-1]
             step = max(float(top), 1e-3) / 255
         scale = self._unsigned(step)
         whole = self._node("QuantizeLinear", [x.name, *scale])
-        return _Value(self._node("DequantizeLinear", [whole, *scale]), x.sample, step)
+        return _GraphTensor(self._node("DequantizeLinear", [whole, *scale]), x.sample, step)
 
     def _unsigned(self, step: float) -> list[str]:
         return [self._constant(np.array(step, np.float32)), self._constant(np.array(0, np.uint8))]

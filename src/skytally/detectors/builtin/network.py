@@ -20,7 +20,7 @@ HEAD_CHANNELS = 9
 
 
 @dataclass(frozen=True, slots=True)
-class Widths:
+class NetworkWidths:
     """The channels at each stride. The last stage, at stride 16, costs least per weight."""
 
     stride2: int
@@ -29,10 +29,10 @@ class Widths:
     stride16: int
 
 
-SIZES = {"slim": Widths(32, 32, 64, 128), "wide": Widths(32, 48, 96, 128)}
+SIZES = {"slim": NetworkWidths(32, 32, 64, 128), "wide": NetworkWidths(32, 48, 96, 128)}
 
 
-class Block(nn.Module):
+class ConvBlock(nn.Module):
     """A convolution and batch norm, with a ReLU unless `linear`."""
 
     def __init__(
@@ -48,18 +48,18 @@ class Block(nn.Module):
         return x if self.linear else functional.relu(x, inplace=True)
 
 
-class Residual(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = Block(channels, channels)
-        self.second = Block(channels, channels, linear=True)
+        self.first = ConvBlock(channels, channels)
+        self.second = ConvBlock(channels, channels, linear=True)
         nn.init.constant_(self.second.norm.weight, 0.2)
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.relu(x + self.second(self.first(x)), inplace=True)
 
 
-def doubled(x: Tensor) -> Tensor:
+def upsample(x: Tensor) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):  # autocast would go through float32
         return functional.interpolate(x, scale_factor=2.0)
 
@@ -73,35 +73,37 @@ def new_head(inputs: int, outputs: int = HEAD_CHANNELS) -> nn.Conv2d:
     return head
 
 
-class Network(nn.Module):
+class BuiltinNetwork(nn.Module):
     """(N, 3, H, W) RGB from 0 to 1, sides in multiples of 16, to the head at stride 4."""
 
-    def __init__(self, widths: Widths, outputs: int = HEAD_CHANNELS) -> None:
+    def __init__(self, widths: NetworkWidths, outputs: int = HEAD_CHANNELS) -> None:
         super().__init__()
         at2, at4, at8, at16 = widths.stride2, widths.stride4, widths.stride8, widths.stride16
         self.widths = widths
-        self.down4 = nn.Sequential(Block(3, at2, 2), Block(at2, at4, 2), Residual(at4))
-        self.down8 = nn.Sequential(Block(at4, at8, 2), Residual(at8), Residual(at8))
-        self.down16 = nn.Sequential(Block(at8, at16, 2), Residual(at16), Residual(at16))
-        self.lateral16 = Block(at16, at8, side=1)
-        self.up8 = Block(at8, at4)
-        self.up4 = Block(at4, at4)
+        self.down4 = nn.Sequential(ConvBlock(3, at2, 2), ConvBlock(at2, at4, 2), ResidualBlock(at4))
+        self.down8 = nn.Sequential(ConvBlock(at4, at8, 2), ResidualBlock(at8), ResidualBlock(at8))
+        self.down16 = nn.Sequential(
+            ConvBlock(at8, at16, 2), ResidualBlock(at16), ResidualBlock(at16)
+        )
+        self.lateral16 = ConvBlock(at16, at8, side=1)
+        self.up8 = ConvBlock(at8, at4)
+        self.up4 = ConvBlock(at4, at4)
         self.head = new_head(at4, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         at4 = self.down4(x)
         at8 = self.down8(at4)
-        at8 = at8 + doubled(self.lateral16(self.down16(at8)))
-        return self.head(self.up4(at4 + doubled(self.up8(at8))))
+        at8 = at8 + upsample(self.lateral16(self.down16(at8)))
+        return self.head(self.up4(at4 + upsample(self.up8(at8))))
 
 
-def load_network(path: str | Path) -> Network:
+def load_network(path: str | Path) -> BuiltinNetwork:
     """Float weights, in evaluation mode. The widths are read from the tensors' shapes."""
     try:
         tensors = load_file(path)
         stages = ("down4.0", "down4.1", "down8.0", "down16.0")
-        widths = Widths(*(len(tensors[f"{stage}.conv.weight"]) for stage in stages))
-        network = Network(widths, len(tensors["head.bias"]))
+        widths = NetworkWidths(*(len(tensors[f"{stage}.conv.weight"]) for stage in stages))
+        network = BuiltinNetwork(widths, len(tensors["head.bias"]))
         network.load_state_dict(tensors)
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise ModelError(

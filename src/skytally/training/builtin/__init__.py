@@ -1,1 +1,1 @@
-"""Training the built-in network. Only `pictures` and `recipe` import without torch."""
+"""Training the built-in network. Only `images` and `recipe` import without torch."""

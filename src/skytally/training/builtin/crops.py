@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
-from skytally.training.builtin.images import Labels, Picture, centres
+from skytally.training.builtin.images import Images, LabelArray, centres
 
 _CELL_PX = 128
 _ZOOM = 1.2
@@ -26,7 +26,7 @@ _LABEL_MARGIN_PX = 8
 
 
 @dataclass(frozen=True)
-class Crops:
+class CropBatch:
     """A batch.
 
     Attributes:
@@ -39,13 +39,13 @@ class Crops:
 
     rgb: Tensor
     unlabelled: Tensor
-    labels: Labels
+    labels: LabelArray
     crop: NDArray[np.intp]
     source_gsd_m: NDArray[np.float64]
 
 
-Mix = Sequence[tuple[Sequence[Picture], float]]
-"""Groups of pictures, each with its share of the crops."""
+ImageMix = Sequence[tuple[Images, float]]
+"""Groups of images, each with its share of the crops."""
 
 
 def upload(values: NDArray[Any], device: torch.device) -> Tensor:
@@ -54,51 +54,53 @@ def upload(values: NDArray[Any], device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-class Cropper:
+class CropSampler:
     """`even_share` of the crops are aimed anywhere on the labelled ground."""
 
-    def __init__(self, mix: Mix, side_px: int, device: torch.device, even_share: float = 0) -> None:
+    def __init__(
+        self, mix: ImageMix, side_px: int, device: torch.device, even_share: float = 0
+    ) -> None:
         mix = [(group, share) for group, share in mix if group and share]
-        self._pictures = [picture for group, _ in mix for picture in group]
+        self._images = [image for group, _ in mix for image in group]
         self._side, self._device = side_px, device
-        self._gsd_m = np.array([picture.source_gsd_m for picture in self._pictures])
-        self._sizes = np.array([picture.pixels.shape[1::-1] for picture in self._pictures])
+        self._gsd_m = np.array([image.source_gsd_m for image in self._images])
+        self._sizes = np.array([image.pixels.shape[1::-1] for image in self._images])
 
-        cells, weights = zip(*(_cells(group) for group, _ in mix), strict=True)
+        cells, weights = zip(*(_weigh_cells(group) for group, _ in mix), strict=True)
         weights = tuple((1 - even_share) * w + even_share / len(w) for w in weights)
         firsts = np.cumsum([0, *(len(group) for group, _ in mix)])
         self._cells = np.vstack([c + [n, 0, 0] for c, n in zip(cells, firsts, strict=False)])  # noqa: RUF005
         self._odds = np.cumsum(np.hstack([w * s for w, (_, s) in zip(weights, mix, strict=True)]))
 
-        # The third coordinate keeps the pictures far apart, so one tree serves them all.
-        taught = [picture.labels[picture.labels["strength"] != 0] for picture in self._pictures]
+        # The third coordinate keeps the images far apart, so one tree serves them all.
+        taught = [image.labels[image.labels["strength"] != 0] for image in self._images]
         self._labels = np.concatenate(taught)
-        picture = np.repeat(np.arange(len(taught)), [len(labels) for labels in taught])
-        self._tree = KDTree(np.column_stack([picture * 1e4, centres(self._labels)]))
+        image = np.repeat(np.arange(len(taught)), [len(labels) for labels in taught])
+        self._tree = KDTree(np.column_stack([image * 1e4, centres(self._labels)]))
 
-        size = sum(picture.pixels.nbytes for picture in self._pictures)
+        size = sum(image.pixels.nbytes for image in self._images)
         fits = device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 3
-        self._atlas = Atlas(self._pictures, side_px, device) if fits else None
+        self._on_gpu = GpuImageStore(self._images, side_px, device) if fits else None
 
-    def __call__(self, count: int, rng: np.random.Generator) -> Crops:
+    def __call__(self, count: int, rng: np.random.Generator) -> CropBatch:
         cell = self._cells[np.searchsorted(self._odds, rng.random(count) * self._odds[-1])]
-        picture, centre = cell[:, 0], (cell[:, 1:] + rng.random((count, 2))) * _CELL_PX
-        middle = self._sizes[picture] / 2
+        image, centre = cell[:, 0], (cell[:, 1:] + rng.random((count, 2))) * _CELL_PX
+        middle = self._sizes[image] / 2
         room = np.maximum(middle - self._side * rng.uniform(0.3, 0.5, (count, 1)), 8)
-        centre, turn = np.clip(centre, middle - room, middle + room), _turns(count, rng)
-        if self._atlas is not None:
-            pixels = self._atlas.warp(picture, centre, turn)
+        centre, turn = np.clip(centre, middle - room, middle + room), _random_transforms(count, rng)
+        if self._on_gpu is not None:
+            pixels = self._on_gpu.warp(image, centre, turn)
         else:
-            pixels = warp([self._pictures[i] for i in picture], centre, turn, self._side)
+            pixels = warp([self._images[i] for i in image], centre, turn, self._side)
             pixels = pixels.to(self._device).permute(0, 3, 1, 2).contiguous().float().div_(255)
-        labels, crop = self._labels_in(picture, centre, turn)
-        return Crops(pixels[:, :3], pixels[:, 3, ::2, ::2], labels, crop, self._gsd_m[picture])
+        labels, crop = self._labels_in(image, centre, turn)
+        return CropBatch(pixels[:, :3], pixels[:, 3, ::2, ::2], labels, crop, self._gsd_m[image])
 
     def _labels_in(
-        self, picture: NDArray[np.intp], centre: NDArray[np.float64], turn: NDArray[np.float64]
-    ) -> tuple[Labels, NDArray[np.intp]]:
+        self, image: NDArray[np.intp], centre: NDArray[np.float64], turn: NDArray[np.float64]
+    ) -> tuple[LabelArray, NDArray[np.intp]]:
         reach = self._side / 2 + _LABEL_MARGIN_PX
-        near = KDTree(np.column_stack([picture * 1e4, centre])).sparse_distance_matrix(
+        near = KDTree(np.column_stack([image * 1e4, centre])).sparse_distance_matrix(
             self._tree, reach * _ZOOM * math.sqrt(2), output_type="ndarray"
         )
         crop, labels = near["i"], self._labels[near["j"]]
@@ -117,43 +119,46 @@ class Cropper:
 
 
 def warp(
-    pictures: Sequence[Picture], centre: NDArray[np.float64], turn: NDArray[np.float64], side: int
+    images: Images,
+    centre: NDArray[np.float64],
+    turn: NDArray[np.float64],
+    side: int,
 ) -> Tensor:
-    """(N, side, side, 4) bytes. A step from a crop's middle is `turn` times that in its picture."""
-    crops = np.empty((len(pictures), side, side, 4), np.uint8)
+    """(N, side, side, 4) bytes. A step from a crop's middle is `turn` times that in its image."""
+    crops = np.empty((len(images), side, side, 4), np.uint8)
     origin = centre - 0.5 - turn.sum(2) * (side - 1) / 2
     matrices = np.concatenate([turn, origin[..., None]], 2)
-    for picture, matrix, crop in zip(pictures, matrices, crops, strict=True):
+    for image, matrix, crop in zip(images, matrices, crops, strict=True):
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        cv2.warpAffine(picture.pixels, matrix, (side, side), crop, flags)
+        cv2.warpAffine(image.pixels, matrix, (side, side), crop, flags)
     return torch.from_numpy(crops)
 
 
-class Atlas:
-    """All the pictures in a GPU's memory, which cuts crops as `warp` does."""
+class GpuImageStore:
+    """All the images in a GPU's memory, which cuts crops as `warp` does."""
 
-    def __init__(self, pictures: Sequence[Picture], side_px: int, device: torch.device) -> None:
+    def __init__(self, images: Images, side_px: int, device: torch.device) -> None:
         self._device = device
         self._patch = 2 * math.ceil(side_px * _ZOOM * 1.05 / math.sqrt(2))
-        self._shapes = np.array([picture.pixels.shape[:2] for picture in pictures])
+        self._shapes = np.array([image.pixels.shape[:2] for image in images])
         pad = self._patch + _CELL_PX
         self._starts = np.cumsum([pad, *self._shapes.prod(1)])
         pixels = torch.zeros(int(self._starts[-1]) + pad, dtype=torch.int32, device=device)
-        for picture, start in zip(pictures, self._starts, strict=False):
-            packed = np.ascontiguousarray(picture.pixels).view(np.int32).ravel()
+        for image, start in zip(images, self._starts, strict=False):
+            packed = np.ascontiguousarray(image.pixels).view(np.int32).ravel()
             pixels[start : start + len(packed)] = torch.from_numpy(packed)
         self._rows = pixels.unfold(0, self._patch, 1)
         steps = (torch.arange(side_px, device=device) + 0.5 - side_px / 2) * 2 / self._patch
         self._x, self._y = steps[None, None, :, None], steps[None, :, None, None]
 
     def warp(
-        self, picture: NDArray[np.intp], centre: NDArray[np.float64], turn: NDArray[np.float64]
+        self, image: NDArray[np.intp], centre: NDArray[np.float64], turn: NDArray[np.float64]
     ) -> Tensor:
         """(N, 4, side, side) from 0 to 1."""
         corner = np.round(centre).astype(np.int64) - self._patch // 2
         x, y = corner.T[..., None] + np.arange(self._patch)
-        rows, columns = self._shapes[picture].T[..., None]
-        starts = self._starts[picture, None] + np.clip(y, 0, rows - 1) * columns + x[:, :1]
+        rows, columns = self._shapes[image].T[..., None]
+        starts = self._starts[image, None] + np.clip(y, 0, rows - 1) * columns + x[:, :1]
         inside = upload(np.stack([(y >= 0) & (y < rows), (x >= 0) & (x < columns)]), self._device)
         patches = self._rows[upload(starts, self._device)]
         patches *= inside[0, :, :, None] & inside[1, :, None, :]
@@ -164,7 +169,7 @@ class Atlas:
         return functional.grid_sample(channels.float(), grid, align_corners=False).div_(255)
 
 
-def _turns(count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+def _random_transforms(count: int, rng: np.random.Generator) -> NDArray[np.float64]:
     """(N, 2, 2) rotations, with a mirror, a zoom and a slight stretch."""
     angle = rng.uniform(0, 2 * np.pi, count)
     cos, sin = np.cos(angle), np.sin(angle)
@@ -173,16 +178,16 @@ def _turns(count: int, rng: np.random.Generator) -> NDArray[np.float64]:
     return np.stack([cos, -sin, sin, cos], 1).reshape(-1, 2, 2) * scale[:, None]
 
 
-def _cells(pictures: Sequence[Picture]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Each labelled cell as picture, column and row, and how often to aim at it; the sum is 1."""
+def _weigh_cells(images: Images) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Each labelled cell as image, column and row, and how often to aim at it; the sum is 1."""
     cells, vehicles = [], []
-    for index, picture in enumerate(pictures):
-        sparse = picture.pixels[::16, ::16]
+    for index, image in enumerate(images):
+        sparse = image.pixels[::16, ::16]
         y, x = np.nonzero((sparse[..., 3] == 0) & sparse[..., :3].any(2))
-        count = np.zeros(-(-np.array(picture.pixels.shape[:2]) // _CELL_PX))
+        count = np.zeros(-(-np.array(image.pixels.shape[:2]) // _CELL_PX))
         usable = np.zeros(count.shape, bool)
         usable[y * 16 // _CELL_PX, x * 16 // _CELL_PX] = True
-        labels = picture.labels[picture.labels["strength"] >= 0]
+        labels = image.labels[image.labels["strength"] >= 0]
         weight = labels["strength"] * (1 + _LARGE_WEIGHT * (labels["large"] == 1))
         x, y = np.clip(centres(labels) // _CELL_PX, 0, np.array(count.shape[::-1]) - 1).T
         np.add.at(count, (y.astype(int), x.astype(int)), np.maximum(weight, _LOOKALIKE_WEIGHT))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skytally.training.builtin.images import (
-    DOUBTFUL,
+    IGNORED,
     LABEL,
-    Picture,
+    Images,
+    TrainingImage,
     centres,
     labels_within,
     outlines,
@@ -25,7 +25,7 @@ PIXEL_M = 0.15
 """Scenes are drawn at this pixel size, then reduced."""
 
 Colour = NDArray[np.float64]
-Paint = NDArray[Any]
+FloatImage = NDArray[Any]
 """An image of float32 values."""
 
 _SIZES_M = {  # least and most length, width and height
@@ -49,17 +49,17 @@ _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
 @dataclass(frozen=True)
-class Sprite:
+class VehicleSprite:
     """`colours` is (width, length, 3) from 0 to 1, front to the right."""
 
-    colours: Paint
+    colours: FloatImage
     height_m: float
     rounded: bool
 
 
 @dataclass(frozen=True)
-class Model:
-    """A make of vehicle; a fleet is one model many times."""
+class VehicleDesign:
+    """A make of vehicle; a fleet is one design many times."""
 
     kind: str
     length_m: float
@@ -69,7 +69,7 @@ class Model:
     load: str
 
 
-def paintwork(rng: np.random.Generator, white: float = 0.27, dark: float = 0.33) -> Colour:
+def random_colour(rng: np.random.Generator, white: float = 0.27, dark: float = 0.33) -> Colour:
     draw = rng.random()
     if draw < white:
         return rng.uniform(0.82, 1.1) * rng.uniform(0.96, 1, 3)
@@ -82,46 +82,48 @@ def paintwork(rng: np.random.Generator, white: float = 0.27, dark: float = 0.33)
     return rng.uniform(0.35, 0.9) * hue ** rng.uniform(0.3, 1)
 
 
-def random_model(kind: str, rng: np.random.Generator) -> Model:
+def random_design(kind: str, rng: np.random.Generator) -> VehicleDesign:
     length, width, height = (rng.uniform(*limits) for limits in _SIZES_M[kind])
-    colour = paintwork(rng) if kind in ("car", "pickup") else paintwork(rng, 0.45, 0.1)
+    colour = random_colour(rng) if kind in ("car", "pickup") else random_colour(rng, 0.45, 0.1)
     load = _LOADS[rng.choice(5, p=[0.48, 0.12, 0.14, 0.08, 0.18])]
     flat = load == "flat" and kind in ("truck", "trailer", "semi")
-    return Model(kind, length, width, 1.6 if flat else height, colour, load)
+    return VehicleDesign(kind, length, width, 1.6 if flat else height, colour, load)
 
 
-def draw(model: Model, rng: np.random.Generator) -> Sprite:
-    body = np.empty((_px(model.width_m), _px(model.length_m), 3), np.float32)
-    body[:] = model.colour * rng.uniform(0.93, 1.05)
-    glass = rng.uniform(0.06, 0.25) * np.array([0.9, 1, 1.1]) + 0.12 * model.colour
-    if model.kind in SMALL:
-        _cabin(body, model.kind, glass, rng)
-    elif model.kind == "bus":
-        _bus(body, glass, rng)
+def draw(design: VehicleDesign, rng: np.random.Generator) -> VehicleSprite:
+    body = np.empty((_px(design.width_m), _px(design.length_m), 3), np.float32)
+    body[:] = design.colour * rng.uniform(0.93, 1.05)
+    glass = rng.uniform(0.06, 0.25) * np.array([0.9, 1, 1.1]) + 0.12 * design.colour
+    if design.kind in SMALL:
+        _draw_cabin(body, design.kind, glass, rng)
+    elif design.kind == "bus":
+        _draw_bus(body, glass, rng)
     else:
         cab_m = {"trailer": 0, "truck": rng.uniform(1.7, 2.8), "semi": rng.uniform(2.4, 5.8)}
-        joint = body.shape[1] - _px(cab_m[model.kind])
-        _load(body[:, :joint], model.load, rng)
-        if model.kind != "trailer":
-            _cab(body[:, joint:], glass, rng)
+        joint = body.shape[1] - _px(cab_m[design.kind])
+        _draw_load(body[:, :joint], design.load, rng)
+        if design.kind != "trailer":
+            _draw_cab(body[:, joint:], glass, rng)
     across = np.linspace(-1, 1, len(body), dtype=np.float32)[:, None, None]
     body *= 1 + rng.normal(0, 0.06) * across - rng.uniform(0, 0.3) * across**6
     body *= 1 + rng.uniform(0, 0.06) * rng.standard_normal((*body.shape[:2], 1), np.float32)
-    return Sprite(body, model.height_m, model.kind in SMALL or rng.random() < 0.3)
+    return VehicleSprite(body, design.height_m, design.kind in SMALL or rng.random() < 0.3)
 
 
 def _px(metres: float) -> int:
     return round(metres / PIXEL_M)
 
 
-def _patch(body: Paint, start: float, end: float, colour: Colour | float, inset: int = 0) -> None:
+def _paint_patch(
+    body: FloatImage, start: float, end: float, colour: Colour | float, inset: int = 0
+) -> None:
     """Paint between two shares of the length, from the rear."""
     width, length = body.shape[:2]
     first = round(start * length)
     body[inset : width - inset, first : max(round(end * length), first + 1)] = colour
 
 
-def _cabin(body: Paint, kind: str, glass: Colour, rng: np.random.Generator) -> None:
+def _draw_cabin(body: FloatImage, kind: str, glass: Colour, rng: np.random.Generator) -> None:
     colour = body[0, 0].copy()
     saloon = kind == "car" and rng.random() < 0.5
     rear, roof, screen, bonnet = (
@@ -132,39 +134,41 @@ def _cabin(body: Paint, kind: str, glass: Colour, rng: np.random.Generator) -> N
             "van": (0.04, 0.04, 0.75, 0.87),
         }[kind]
     )
-    _patch(body, max(rear, 0), bonnet, glass, 1)
-    _patch(body, max(roof, 0), screen, colour * rng.uniform(0.95, 1.2), 1 if kind == "van" else 2)
+    _paint_patch(body, max(rear, 0), bonnet, glass, 1)
+    _paint_patch(
+        body, max(roof, 0), screen, colour * rng.uniform(0.95, 1.2), 1 if kind == "van" else 2
+    )
     if kind == "pickup":
-        _patch(body, 0.03, rear, colour * rng.uniform(0, 0.7) + 0.08, 1)
+        _paint_patch(body, 0.03, rear, colour * rng.uniform(0, 0.7) + 0.08, 1)
     elif rng.random() < 0.25:
-        _patch(body, screen - rng.uniform(0.1, 0.25), screen - 0.04, glass, 3)
+        _paint_patch(body, screen - rng.uniform(0.1, 0.25), screen - 0.04, glass, 3)
     if rng.random() < 0.15:
         glint = rng.choice([screen, bonnet, roof])
-        _patch(body, max(glint, 0), glint + 0.07, rng.uniform(0.7, 2), 4)
+        _paint_patch(body, max(glint, 0), glint + 0.07, rng.uniform(0.7, 2), 4)
 
 
-def _bus(body: Paint, glass: Colour, rng: np.random.Generator) -> None:
+def _draw_bus(body: FloatImage, glass: Colour, rng: np.random.Generator) -> None:
     colour = body[0, 0].copy()
     if rng.random() < 0.3:
-        _patch(body, 0.02, 0.92, rng.uniform(0.75, 1), 2)
+        _paint_patch(body, 0.02, 0.92, rng.uniform(0.75, 1), 2)
     for start in rng.uniform(0.05, 0.75, rng.integers(4)):
         shade = colour * rng.uniform(0.5, 1.2)
-        _patch(body, start, start + rng.uniform(0.05, 0.22), shade, int(rng.integers(3, 6)))
+        _paint_patch(body, start, start + rng.uniform(0.05, 0.22), shade, int(rng.integers(3, 6)))
     screen = rng.choice([0.88, 0.97])
-    _patch(body, screen, screen + 0.025, glass, 1)
+    _paint_patch(body, screen, screen + 0.025, glass, 1)
 
 
-def _cab(cab: Paint, glass: Colour, rng: np.random.Generator) -> None:
-    cab[:] = paintwork(rng, 0.5, 0.1)
+def _draw_cab(cab: FloatImage, glass: Colour, rng: np.random.Generator) -> None:
+    cab[:] = random_colour(rng, 0.5, 0.1)
     cab[[0, -1]] = glass
-    _patch(cab, 0, rng.uniform(0.08, 0.3), rng.uniform(0.06, 0.25))
+    _paint_patch(cab, 0, rng.uniform(0.08, 0.3), rng.uniform(0.06, 0.25))
     screen = 0.85 if cab.shape[1] < _px(3.2) else rng.uniform(0.6, 0.7)
-    _patch(cab, screen, screen + 0.1, glass, 1)
+    _paint_patch(cab, screen, screen + 0.1, glass, 1)
     if screen < 0.8:
         cab[[1, 2, -3, -2], round(0.75 * cab.shape[1]) :] *= 0.4
 
 
-def _load(bed: Paint, load: str, rng: np.random.Generator) -> None:
+def _draw_load(bed: FloatImage, load: str, rng: np.random.Generator) -> None:
     width, length = bed.shape[:2]
     if load == "box":
         if rng.random() < 0.3:
@@ -182,22 +186,22 @@ def _load(bed: Paint, load: str, rng: np.random.Generator) -> None:
         bed[:] = rng.uniform(0.13, 0.5) * rng.uniform([0.95, 0.85, 0.75], 1)
         for start in rng.uniform(0, 0.85, rng.integers(4)):
             end = start + rng.uniform(0.08, 0.3)
-            _patch(bed, start, end, paintwork(rng), int(rng.integers(1, 4)))
+            _paint_patch(bed, start, end, random_colour(rng), int(rng.integers(1, 4)))
     stains = rng.standard_normal((3, max(length // 10, 2)), np.float32) * rng.uniform(0, 0.07)
     bed *= 1 + cv2.resize(stains, (length, width), interpolation=cv2.INTER_CUBIC)[..., None]
 
 
-class Cutouts:
-    """Real vehicles, from the sharp pictures that have outlines."""
+class VehicleCutouts:
+    """Real vehicles, from the sharp images that have outlines."""
 
     _MOST = 8000
 
-    def __init__(self, pictures: Sequence[Picture], gsd_m: float, rng: np.random.Generator) -> None:
+    def __init__(self, images: Images, gsd_m: float, rng: np.random.Generator) -> None:
         self._found: dict[bool, list[NDArray[Any]]] = {False: [], True: []}
-        sharp = [picture for picture in pictures if picture.source_gsd_m <= gsd_m * 1.05]
-        share = self._MOST / max(sum(len(picture.labels) for picture in sharp), 1)
-        for picture in sharp:
-            labels = picture.labels[picture.labels["shaped"] & (picture.labels["strength"] == 1)]
+        sharp = [image for image in images if image.source_gsd_m <= gsd_m * 1.05]
+        share = self._MOST / max(sum(len(image.labels) for image in sharp), 1)
+        for image in sharp:
+            labels = image.labels[image.labels["shaped"] & (image.labels["strength"] == 1)]
             for label in labels[rng.random(len(labels)) < share]:
                 x, y, length, width, angle, large, *_ = label.item()
                 if (large == 1) != (length * gsd_m > 6.5) or length < 1.7 * width or width < 4:
@@ -207,23 +211,23 @@ class Cutouts:
                 turn = np.array([[cos, -sin], [sin, cos]]) * PIXEL_M / gsd_m
                 matrix = np.c_[turn, np.array([x, y]) - 0.5 - turn @ (size - 1) / 2]
                 flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-                patch = cv2.warpAffine(picture.pixels, matrix, tuple(size), flags=flags)
+                patch = cv2.warpAffine(image.pixels, matrix, tuple(size), flags=flags)
                 self._found[large == 1].append(patch[..., :3])
 
-    def like(self, model: Model, rng: np.random.Generator) -> Sprite | None:
+    def like(self, design: VehicleDesign, rng: np.random.Generator) -> VehicleSprite | None:
         """One of about that size, perhaps repainted, if there is any."""
-        options = self._found[model.kind in LARGE]
+        options = self._found[design.kind in LARGE]
         if not options:
             return None
-        size = _px(model.length_m), _px(model.width_m * (1.1 if model.kind in SMALL else 1))
+        size = _px(design.length_m), _px(design.width_m * (1.1 if design.kind in SMALL else 1))
         tries = [options[i] for i in rng.integers(len(options), size=4)]
         patch = min(tries, key=lambda option: abs(option.shape[1] - size[0]))
         colours = cv2.resize(patch, size, interpolation=cv2.INTER_CUBIC).astype(np.float32) / 255
-        if rng.random() < (0.7 if model.kind in LARGE else 0.25):
+        if rng.random() < (0.7 if design.kind in LARGE else 0.25):
             grey = colours.mean(2, keepdims=True)
             if grey.mean() > 0.4:
-                colours = (grey * model.colour / np.quantile(grey, 0.8)).astype(np.float32)
-        return Sprite(colours, model.height_m, model.kind in SMALL)
+                colours = (grey * design.colour / np.quantile(grey, 0.8)).astype(np.float32)
+        return VehicleSprite(colours, design.height_m, design.kind in SMALL)
 
 
 def rotation(angle: float) -> NDArray[np.float64]:
@@ -237,17 +241,17 @@ def rectangle(centre_m: Point, size_m: ArrayLike, angle: float) -> NDArray[np.fl
     return ((_SQUARE * np.asarray(size_m) @ rotation(angle) + centre_m) / PIXEL_M)[None]
 
 
-class Canvas:
+class SceneCanvas:
     """Positions are in metres from the top left corner.
 
     Attributes:
         colours: What is seen, before shadows.
         heights: Of what was drawn, in metres.
         free: 1 where a vehicle may stand.
-        light: The colour of white in this picture.
+        light: The colour of white in this image.
     """
 
-    def __init__(self, ground: Picture, gsd_m: float, rng: np.random.Generator) -> None:
+    def __init__(self, ground: TrainingImage, gsd_m: float, rng: np.random.Generator) -> None:
         self.ground, self.rng, self.gsd_m = ground, rng, gsd_m
         self.side_m = len(ground.pixels) * gsd_m
         self.side_px = round(self.side_m / PIXEL_M)
@@ -265,7 +269,7 @@ class Canvas:
         self._drawn: list[tuple[float, ...]] = []
         self._crowns = np.zeros((self.side_px,) * 2, np.float32)
 
-    def noise(self, *cells_m: float) -> Paint:
+    def noise(self, *cells_m: float) -> FloatImage:
         """Smooth noise over the canvas, of about unit spread, with a scale for each cell size."""
         total = np.zeros((self.side_px,) * 2, np.float32)
         for cell_m in cells_m:
@@ -273,7 +277,7 @@ class Canvas:
             total += cv2.resize(coarse, total.shape, interpolation=cv2.INTER_CUBIC)
         return total / np.float32(len(cells_m) ** 0.5)
 
-    def cover(self, corners: NDArray[np.float64], colours: Paint, height_m: float = 0) -> None:
+    def cover(self, corners: NDArray[np.float64], colours: FloatImage, height_m: float = 0) -> None:
         """Hide the ground and its vehicles inside an outline, with paving or with a roof."""
         mask = np.zeros_like(self.free)
         paint(mask, corners, 1)
@@ -295,7 +299,7 @@ class Canvas:
         x, y = np.clip(points, 0, self.side_px - 1).astype(int).T
         return bool(self.free[y, x].all())
 
-    def park(self, sprite: Sprite, centre_m: Point, angle: float, large: bool) -> None:
+    def park(self, sprite: VehicleSprite, centre_m: Point, angle: float, large: bool) -> None:
         """Draw a vehicle and label it, if there is room."""
         width, length = sprite.colours.shape[:2]
         centre, turn = centre_m / PIXEL_M, rotation(angle)
@@ -317,13 +321,13 @@ class Canvas:
         sides = np.array([*centre, length + 1, width + 1.5]) * PIXEL_M / self.gsd_m
         self._drawn.append((*sides, angle, large, 1.0, True))
 
-    def overhang(self, crowns: Paint, colours: Paint, heights: Paint) -> None:
+    def overhang(self, crowns: FloatImage, colours: FloatImage, heights: FloatImage) -> None:
         """Draw trees over whatever is there; `crowns` is their opacity."""
         self.colours = cv2.blendLinear(colours, self.colours, crowns, 1 - crowns)
         self.heights = np.where(crowns > 0.5, heights, self.heights)
         self._crowns = crowns
 
-    def finish(self) -> Picture:
+    def finish(self) -> TrainingImage:
         """Cast the shadows, and blur what was drawn to match the real ground."""
         side, sun = len(self._real), self._sunlight()
         drawn = cv2.compare(self.colours, self._enlarged, cv2.CMP_NE).astype(np.float32) / 255
@@ -344,11 +348,11 @@ class Canvas:
         hidden = cv2.blur(self._crowns, (19, 19))[y, x]
         faint = _contrast(pixels)[y * side // self.side_px, x * side // self.side_px] < _FAINT
         faint[: len(self._labels)] = False
-        labels["strength"][(hidden > 0.55) | faint] = DOUBTFUL
+        labels["strength"][(hidden > 0.55) | faint] = IGNORED
         labels = labels_within(labels[hidden < 0.85], 0, 0, side, side)
         return replace(self.ground, pixels=pixels, labels=labels, scene="synthetic")
 
-    def _sunlight(self) -> Paint:
+    def _sunlight(self) -> FloatImage:
         """(side, side, 3). The top of the shade is swept away from the sun in doubling steps."""
         rng, away = self.rng, rotation(self.rng.uniform(0, 2 * np.pi))[0]
         fall_m = np.tan(np.radians(rng.triangular(17, 45, 78))) * PIXEL_M
@@ -363,14 +367,14 @@ class Canvas:
         return light * (1 - rng.uniform(0.1, 0.4) * enclosed[..., None])
 
 
-def _contrast(pixels: NDArray[np.uint8]) -> Paint:
+def _contrast(pixels: NDArray[np.uint8]) -> FloatImage:
     """The spread of grey levels over a car's length round each pixel."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGBA2GRAY).astype(np.float32)
     return np.sqrt(np.abs(cv2.blur(grey**2, (13, 13)) - cv2.blur(grey, (13, 13)) ** 2))
 
 
 @cache
-def _outline(width: int, length: int, rounded: bool) -> Paint:
+def _outline(width: int, length: int, rounded: bool) -> FloatImage:
     """(width, length, 1) opacity."""
     radius = 3.5 if rounded else 0.5
     y, x = (np.abs(np.arange(n) - (n - 1) / 2) - n / 2 + radius for n in (width, length))

@@ -37,11 +37,11 @@ LABEL = np.dtype(
 """One vehicle.
 
 `large` is 0 or 1, or NaN if unknown. `strength` is 1 for a sure vehicle, less for a model's
-guess, and `DOUBTFUL` where either answer is allowed. Unless it is `shaped`, only its centre is
+guess, and `IGNORED` where either answer is allowed. Unless it is `shaped`, only its centre is
 known.
 """
-Labels = NDArray[Any]
-DOUBTFUL = -1.0
+LabelArray = NDArray[Any]
+IGNORED = -1.0
 
 _NO_VEHICLE_SCORE, _SURE_SCORE = 0.15, 0.55
 
@@ -56,8 +56,8 @@ _BLOCK_PX = 96
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
-    """A piece of a scene.
+class TrainingImage:
+    """A scene, or a piece of a large one.
 
     Attributes:
         pixels: (rows, columns, 4): red, green, blue, and 255 where the ground is not labelled.
@@ -67,11 +67,11 @@ class Picture:
     """
 
     pixels: NDArray[np.uint8]
-    labels: Labels
+    labels: LabelArray
     source_gsd_m: float
     scene: str = ""
 
-    def with_labels(self, labels: Labels) -> Picture:
+    def with_labels(self, labels: LabelArray) -> TrainingImage:
         return replace(self, labels=labels)
 
     def is_labelled(self, points: NDArray[Any]) -> NDArray[np.bool_]:
@@ -81,7 +81,10 @@ class Picture:
         return self.pixels[y, x, 3] == 0
 
 
-def as_labels(found: Detections) -> Labels:
+Images = Sequence[TrainingImage]
+
+
+def as_labels(found: Detections) -> LabelArray:
     """Boxes in pixels as labels. A score becomes a strength, so a weak guess teaches little."""
     labels = np.zeros(len(found), LABEL)
     for name, values in zip(("x", "y", "length", "width", "angle"), found.xywhr.T, strict=True):
@@ -92,32 +95,32 @@ def as_labels(found: Detections) -> Labels:
     return labels
 
 
-def centres(labels: Labels) -> NDArray[np.float64]:
+def centres(labels: LabelArray) -> NDArray[np.float64]:
     return np.column_stack([labels["x"], labels["y"]]).astype(np.float64)
 
 
-def outlines(labels: Labels) -> NDArray[np.float64]:
+def outlines(labels: LabelArray) -> NDArray[np.float64]:
     """(N, 4, 2) corners."""
     sides = [labels[name] for name in ("x", "y", "length", "width", "angle")]
     return Detections.from_xywhr(np.column_stack(sides)).corners
 
 
-def paint(image: NDArray[Any], corners: NDArray[Any], value: Any) -> None:
+def paint(pixels: NDArray[Any], corners: NDArray[Any], value: Any) -> None:
     """Fill (N, K, 2) convex outlines, to a sixteenth of a pixel."""
     for outline in np.round((corners - 0.5) * 16).astype(np.int32):
-        cv2.fillConvexPoly(image, outline, value, shift=4)
+        cv2.fillConvexPoly(pixels, outline, value, shift=4)
 
 
-def cut(picture: Picture, corner: NDArray[np.intp], side: int) -> Picture:
-    """A square of a picture as a copy, black past its edges."""
+def cut(image: TrainingImage, corner: NDArray[np.intp], side: int) -> TrainingImage:
+    """A square of a image as a copy, black past its edges."""
     x0, y0 = corner.tolist()
     shift = np.array([[1, 0, -x0], [0, 1, -y0]], np.float64)
-    pixels: Any = cv2.warpAffine(picture.pixels, shift, (side, side), flags=cv2.INTER_NEAREST)
-    labels = labels_within(picture.labels, x0, y0, x0 + side, y0 + side)
-    return replace(picture, pixels=pixels, labels=labels)
+    pixels: Any = cv2.warpAffine(image.pixels, shift, (side, side), flags=cv2.INTER_NEAREST)
+    labels = labels_within(image.labels, x0, y0, x0 + side, y0 + side)
+    return replace(image, pixels=pixels, labels=labels)
 
 
-def labels_within(labels: Labels, x0: float, y0: float, x1: float, y1: float) -> Labels:
+def labels_within(labels: LabelArray, x0: float, y0: float, x1: float, y1: float) -> LabelArray:
     """The labels centred in a rectangle, measured from its corner."""
     x, y = labels["x"], labels["y"]
     inside = labels[(x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)]
@@ -126,24 +129,24 @@ def labels_within(labels: Labels, x0: float, y0: float, x1: float, y1: float) ->
     return inside
 
 
-class Shelf:
-    """Keeps pixels in nameless files, so that a dataset need not fit in memory."""
+class DiskImageStore:
+    """Keeps pixels in temporary files, so that a dataset need not fit in memory."""
 
     _FILE_BYTES = 1 << 30
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._turn = folder, threading.Lock()
+        self._folder, self._lock = folder, threading.Lock()
         self._file: Any = None
         self._mapped: NDArray[np.uint8] = np.empty(0, np.uint8)
         self._used = 0
 
-    def put(self, picture: Picture) -> Picture:
+    def put(self, image: TrainingImage) -> TrainingImage:
         """Any thread may call this."""
-        with self._turn:
-            return self._put(picture)
+        with self._lock:
+            return self._put(image)
 
-    def _put(self, picture: Picture) -> Picture:
-        size = picture.pixels.nbytes
+    def _put(self, image: TrainingImage) -> TrainingImage:
+        size = image.pixels.nbytes
         if self._used + size > len(self._mapped):
             self.close()
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
@@ -151,53 +154,55 @@ class Shelf:
             self._mapped, self._used = np.asarray(np.memmap(self._file, mode="r+")), 0
         # Written through the file: on a full disk, writing to the mapping would be a crash.
         self._file.seek(self._used)
-        self._file.write(np.ascontiguousarray(picture.pixels).data)
+        self._file.write(np.ascontiguousarray(image.pixels).data)
         self._file.flush()
         self._used += size
         stored = self._mapped[self._used - size : self._used]
-        return replace(picture, pixels=stored.reshape(picture.pixels.shape))
+        return replace(image, pixels=stored.reshape(image.pixels.shape))
 
     def close(self) -> None:
-        """Pictures stay readable; the space is freed when the last of them goes."""
+        """Images stay readable; the space is freed when the last of them goes."""
         if self._file is not None:
             self._file.close()
 
 
-def slice_dataset(dataset: Dataset, gsd_m: float, shelf: Shelf) -> list[Picture]:
-    """Ground that was not labelled stays in view as context; a piece of nothing else is skipped."""
+def slice_dataset(dataset: Dataset, gsd_m: float, store: DiskImageStore) -> list[TrainingImage]:
+    """Resample and cut up a dataset. Pieces that hold no labelled ground are skipped."""
 
-    def stored(image: ImageInfo) -> list[Picture]:
-        return [shelf.put(piece) for piece in _pieces(image, dataset.labels_of(image), gsd_m)]
+    def read_and_store(source: ImageInfo) -> list[TrainingImage]:
+        return [
+            store.put(piece) for piece in _read_pieces(source, dataset.labels_of(source), gsd_m)
+        ]
 
-    pictures: list[Picture] = []
+    images: list[TrainingImage] = []
     with progress_bar("Reading", len(dataset.images)) as advance:
         threads = ThreadPoolExecutor(cores())
         try:
-            for pieces in threads.map(stored, dataset.images):
-                pictures += pieces
+            for pieces in threads.map(read_and_store, dataset.images):
+                images += pieces
                 advance(1)
         finally:
             threads.shutdown(cancel_futures=True)
-    return pictures
+    return images
 
 
-def _pieces(image: ImageInfo, boxes: Detections, gsd_m: float) -> Iterator[Picture]:
-    sides_m = pixel_sides_m(image)
-    whole = image.part_of_file
+def _read_pieces(source: ImageInfo, boxes: Detections, gsd_m: float) -> Iterator[TrainingImage]:
+    sides_m = pixel_sides_m(source)
+    whole = source.part_of_file
     old = np.array([whole.full_width, whole.full_height])
     full = np.maximum(np.round(old * sides_m / gsd_m), 1).astype(int)
     scale = full / old
     origin = np.round(scale * [whole.x0, whole.y0]).astype(int)
-    size = np.clip(np.round(scale * [image.width, image.height]), 1, full - origin).astype(int)
+    size = np.clip(np.round(scale * [source.width, source.height]), 1, full - origin).astype(int)
     boxes = replace(boxes, corners=boxes.corners * scale)
     crowds = boxes.corners[boxes.columns["ignore"]]
-    labels = _labels(boxes[~boxes.columns["ignore"]], gsd_m)
-    scene = f"{image.source}/{origin_of(image).scene}"
+    labels = _convert_labels(boxes[~boxes.columns["ignore"]], gsd_m)
+    scene = f"{source.source}/{origin_of(source).scene}"
 
-    resized = replace(image, crop=Crop(0, 0, *full.tolist()), labelled_area=None)
+    resized = replace(source, crop=Crop(0, 0, *full.tolist()), labelled_area=None)
     with open_pixels(resized) as read:
         for (x0, x1), (y0, y1) in product(*map(_spans, size)):
-            unlabelled = _unlabelled(image, scale, x0, y0, x1, y1)
+            unlabelled = _mask_unlabelled(source, scale, x0, y0, x1, y1)
             paint(unlabelled, crowds - [x0, y0], 255)
             if unlabelled.all():
                 continue
@@ -206,7 +211,9 @@ def _pieces(image: ImageInfo, boxes: Detections, gsd_m: float) -> Iterator[Pictu
             pixels = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA)
             pixels[..., 3] = unlabelled
             inside = labels_within(labels, x0, y0, x1, y1)
-            yield Picture(pixels.astype(np.uint8, copy=False), inside, float(sides_m.max()), scene)
+            yield TrainingImage(
+                pixels.astype(np.uint8, copy=False), inside, float(sides_m.max()), scene
+            )
 
 
 def _spans(side: int) -> list[tuple[int, int]]:
@@ -214,16 +221,16 @@ def _spans(side: int) -> list[tuple[int, int]]:
     return list(pairwise(edges.round().astype(int).tolist()))
 
 
-def _unlabelled(
-    image: ImageInfo, scale: NDArray[np.float64], x0: int, y0: int, x1: int, y1: int
+def _mask_unlabelled(
+    source: ImageInfo, scale: NDArray[np.float64], x0: int, y0: int, x1: int, y1: int
 ) -> NDArray[np.uint8]:
-    if image.labelled_area is None:
+    if source.labelled_area is None:
         return np.zeros((y1 - y0, x1 - x0), np.uint8)
-    rings = tuple(np.array(ring) * scale - [x0, y0] for ring in image.labelled_area)
+    rings = tuple(np.array(ring) * scale - [x0, y0] for ring in source.labelled_area)
     return ~area_mask(rings, x1 - x0, y1 - y0) * np.uint8(255)
 
 
-def _labels(boxes: Detections, gsd_m: float) -> Labels:
+def _convert_labels(boxes: Detections, gsd_m: float) -> LabelArray:
     labels, columns = as_labels(boxes), boxes.columns
     labels["strength"][columns["labelled_by"] != MODEL] = 1
     level = labels["length"] > _LEVEL_ASPECT * labels["width"]
@@ -239,40 +246,40 @@ def _is_large(class_name: str) -> float:
     return 1.0 if _LARGE.search(class_name) else 0.0 if _SMALL.search(class_name) else math.nan
 
 
-def split(
-    pictures: Sequence[Picture], seed: int, shelf: Shelf
-) -> tuple[list[Picture], list[Picture]]:
-    """By whole scenes where there are enough, else by blocks of ground within each scene."""
+def split_images(
+    images: Images, seed: int, store: DiskImageStore
+) -> tuple[list[TrainingImage], list[TrainingImage]]:
+    """Images to train on and to validate on: whole scenes if there are enough, else blocks."""
     vehicles: Counter[str] = Counter()
-    for picture in pictures:
-        vehicles[picture.scene] += int((picture.labels["strength"] > 0).sum())
+    for image in images:
+        vehicles[image.scene] += int((image.labels["strength"] > 0).sum())
     if len(+vehicles) >= _LEAST_SCENES:
         aside = dict(zip(vehicles, set_aside(list(vehicles.values()), seed), strict=True))
-        return [p for p in pictures if not aside[p.scene]], [p for p in pictures if aside[p.scene]]
+        return [p for p in images if not aside[p.scene]], [p for p in images if aside[p.scene]]
 
-    counts = [_vehicles_per_block(picture) for picture in pictures]
+    counts = [_vehicles_per_block(image) for image in images]
     chosen = set_aside(np.concatenate([count.ravel() for count in counts]), seed)
     parts = np.split(chosen, np.cumsum([count.size for count in counts])[:-1])
     train, validation = [], []
-    for picture, count, part in zip(pictures, counts, parts, strict=True):
+    for image, count, part in zip(images, counts, parts, strict=True):
         blocks = part.reshape(count.shape)
-        train.append(shelf.put(_only(picture, ~blocks)))
+        train.append(store.put(_keep_blocks(image, ~blocks)))
         if blocks.any():
-            validation.append(shelf.put(_only(picture, blocks)))
+            validation.append(store.put(_keep_blocks(image, blocks)))
     return train, validation
 
 
-def _vehicles_per_block(picture: Picture) -> NDArray[np.intp]:
-    counts = np.zeros(-(-np.array(picture.pixels.shape[:2]) // _BLOCK_PX), np.intp)
-    x, y = (centres(picture.labels[picture.labels["strength"] > 0]) // _BLOCK_PX).astype(int).T
+def _vehicles_per_block(image: TrainingImage) -> NDArray[np.intp]:
+    counts = np.zeros(-(-np.array(image.pixels.shape[:2]) // _BLOCK_PX), np.intp)
+    x, y = (centres(image.labels[image.labels["strength"] > 0]) // _BLOCK_PX).astype(int).T
     np.add.at(counts, (y, x), 1)
     return counts
 
 
-def _only(picture: Picture, blocks: NDArray[np.bool_]) -> Picture:
-    """The picture with all but these blocks unlabelled."""
-    pixels = picture.pixels.copy()
+def _keep_blocks(image: TrainingImage, blocks: NDArray[np.bool_]) -> TrainingImage:
+    """The image with all but these blocks unlabelled."""
+    pixels = image.pixels.copy()
     rows, columns = pixels.shape[:2]
     pixels[~blocks.repeat(_BLOCK_PX, 0).repeat(_BLOCK_PX, 1)[:rows, :columns], 3] = 255
-    x, y = (centres(picture.labels) // _BLOCK_PX).astype(int).T
-    return replace(picture, pixels=pixels, labels=picture.labels[blocks[y, x]])
+    x, y = (centres(image.labels) // _BLOCK_PX).astype(int).T
+    return replace(image, pixels=pixels, labels=image.labels[blocks[y, x]])

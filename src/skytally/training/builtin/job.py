@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from skytally.detectors.builtin.model import SHIPPED, ModelInfo
 from skytally.detectors.builtin.network import (
     HEAD_CHANNELS,
     SIZES,
-    Network,
+    BuiltinNetwork,
     load_network,
     new_head,
     read_info,
@@ -28,25 +28,40 @@ from skytally.detectors.builtin.network import (
 )
 from skytally.errors import DataWarning, InputError, ModelError
 from skytally.files.output import PathLike, staged_folder
-from skytally.training.builtin.crops import Cropper
-from skytally.training.builtin.images import Picture, Shelf, slice_dataset, split
+from skytally.training.builtin.crops import CropSampler
+from skytally.training.builtin.images import (
+    DiskImageStore,
+    Images,
+    slice_dataset,
+    split_images,
+)
 from skytally.training.builtin.predict import (
     choose_threshold,
+    fill_in_outlines,
     find,
-    heads,
     match,
-    scored_at,
-    with_doubts,
-    with_shapes,
+    score_at,
 )
-from skytally.training.builtin.recipe import Recipe, make_recipe
-from skytally.training.builtin.record import RunRecord, draw_curve
-from skytally.training.builtin.stages import Stages
+from skytally.training.builtin.recipe import TrainingRecipe, make_recipe
+from skytally.training.builtin.record import TrainingRecord, draw_curve
+from skytally.training.builtin.stages import TrainingStages
 from skytally.training.validation import Validation
 
 MODEL = "model.onnx"
 _SCRATCH_CONF = 0.35
-_CHECKED_PICTURES = 8
+_CHECKED_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """`before` and `after` score the starting and the trained model on the validation ground."""
+
+    conf: float
+    before: Validation | None
+    after: Validation | None
+    steps: int
+    seconds: float
+    data_share: float
 
 
 def train_builtin(
@@ -59,9 +74,9 @@ def train_builtin(
     device: str,
     settings: Mapping[str, Any],
     overwrite: bool,
-) -> Outcome:
+) -> TrainingSummary:
     """With no `val`, part of `train` is set aside, unless the threshold is given."""
-    weights = _weights(init)
+    weights = _find_weights(init)
     recipe = make_recipe(settings, scratch=weights is None, cuda=device != "cpu")
     if pool is not None and not len(pool.labels) and not recipe.teacher:
         raise InputError(
@@ -70,29 +85,33 @@ def train_builtin(
         )
     if pool is None and (recipe.teacher or recipe.scout_steps):
         raise InputError("A teacher or scout needs more imagery to work on. Give it with --pool.")
-    network, info = starting_point(weights, recipe)
+    network, info = _load_start(weights, recipe)
     roles = {"train": train, "val": val, "pool": pool}
-    record = RunRecord(folder, recipe, weights, {k: d for k, d in roles.items() if d is not None})
+    record = TrainingRecord(
+        folder, recipe, weights, {k: d for k, d in roles.items() if d is not None}
+    )
     resumes = record.resumes(overwrite)
 
     folder.mkdir(parents=True, exist_ok=True)
-    with closing(Shelf(folder)) as shelf:
+    with closing(DiskImageStore(folder)) as store:
         labelled, validation, extra = (
-            [] if dataset is None else slice_dataset(dataset, info.gsd_m, shelf)
+            [] if dataset is None else slice_dataset(dataset, info.gsd_m, store)
             for dataset in roles.values()
         )
-        if not any(len(picture.labels) for picture in labelled):
+        if not any(len(image.labels) for image in labelled):
             raise InputError(f"No label of {train.name} lies on its images. Check its coordinates.")
         if weights is not None and not recipe.complete and not resumes:
-            check_complete(network.to(device), info, labelled)
+            _check_complete(network.to(device), info, labelled)
         if val is None and recipe.conf is None:
-            labelled, validation = split(labelled, recipe.seed, shelf)
+            labelled, validation = split_images(labelled, recipe.seed, store)
         if resumes:
             print(f"Resuming the run in {folder}", file=sys.stderr)
         else:
             record.start()
-        material = Material(labelled, validation, extra)
-        outcome = run(network, info, material, recipe, folder, device, shelf, scratch=not weights)
+        stages = TrainingStages(recipe, info, folder, torch.device(device), store)
+        outcome = _train_and_export(
+            network, stages, labelled, validation, extra, scratch=not weights
+        )
     record.finish(asdict(outcome))
     if outcome.before and outcome.after and outcome.after.f1 < outcome.before.f1 - 0.01:
         warnings.warn(
@@ -104,7 +123,7 @@ def train_builtin(
     return outcome
 
 
-def _weights(init: PathLike | None) -> Path | None:
+def _find_weights(init: PathLike | None) -> Path | None:
     """The float weights of a model named by its export, its weights or its folder."""
     if init == "scratch":
         return None
@@ -118,32 +137,11 @@ def _weights(init: PathLike | None) -> Path | None:
     return weights
 
 
-@dataclass(frozen=True)
-class Material:
-    """`pool` is labelled by a model, or not at all."""
-
-    labelled: Sequence[Picture]
-    validation: Sequence[Picture] = ()
-    pool: Sequence[Picture] = ()
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`before` and `after` score the starting and the trained model on the validation ground."""
-
-    conf: float
-    before: Validation | None
-    after: Validation | None
-    steps: int
-    seconds: float
-    data_share: float
-
-
-def starting_point(weights: Path | None, recipe: Recipe) -> tuple[Network, ModelInfo]:
+def _load_start(weights: Path | None, recipe: TrainingRecipe) -> tuple[BuiltinNetwork, ModelInfo]:
     """A network with random weights for None. A head with no class output gets one."""
     torch.manual_seed(recipe.seed)
     if weights is None:
-        return Network(SIZES[recipe.size]), ModelInfo(recipe.name, conf=_SCRATCH_CONF)
+        return BuiltinNetwork(SIZES[recipe.size]), ModelInfo(recipe.name, conf=_SCRATCH_CONF)
     network = load_network(weights)
     old, network.head = network.head, new_head(network.head.in_channels, HEAD_CHANNELS)
     with torch.no_grad():
@@ -152,9 +150,9 @@ def starting_point(weights: Path | None, recipe: Recipe) -> tuple[Network, Model
     return network, replace(read_info(weights), name=recipe.name)
 
 
-def check_complete(network: Network, info: ModelInfo, pictures: Sequence[Picture]) -> None:
+def _check_complete(network: BuiltinNetwork, info: ModelInfo, images: Images) -> None:
     """Refuse imagery that is only partly labelled: the rest would teach that cars are ground."""
-    sample = pictures[:: -(-len(pictures) // _CHECKED_PICTURES)]
+    sample = images[:: -(-len(images) // _CHECKED_IMAGES)]
     seen = match(sample, find(network, sample, info), info).at(max(info.conf, 0.6))
     if seen.false_positives > 20 + seen.labels:
         raise InputError(
@@ -164,68 +162,46 @@ def check_complete(network: Network, info: ModelInfo, pictures: Sequence[Picture
         )
 
 
-def run(
-    network: Network,
-    info: ModelInfo,
-    material: Material,
-    recipe: Recipe,
-    folder: Path,
-    device: str,
-    shelf: Shelf,
+def _train_and_export(
+    network: BuiltinNetwork,
+    stages: TrainingStages,
+    labelled: Images,
+    validation: Images,
+    pool: Images,
     *,
     scratch: bool,
-) -> Outcome:
-    """Train `network`, and write its export, weights and curves to `folder`."""
-    labelled, validation, pool = material.labelled, material.validation, material.pool
-    network.to(device)
+) -> TrainingSummary:
+    """Train `network`, and write its export, weights and curves to the run's folder."""
+    recipe, info, folder = stages.recipe, stages.info, stages.folder
+    network.to(stages.device)
     before = None
     if not scratch:
-        labelled = [_shaped(picture, network, info) for picture in labelled]
+        labelled = [fill_in_outlines(image, network, info) for image in labelled]
         if validation:
-            before = scored_at(match(validation, find(network, validation, info), info), info.conf)
+            before = score_at(match(validation, find(network, validation, info), info), info.conf)
 
-    stages = Stages(recipe, info, folder, torch.device(device), shelf)
-    labelled, pool = _prepared(stages, labelled, pool)
+    labelled, pool = stages.improve_labels(labelled, pool)
     curve = stages.fit_network(network, labelled, pool)
 
     conf, after = recipe.conf or info.conf, None
     if validation:
         scores = match(validation, find(network, validation, info), info)
-        after = scored_at(scores, conf) if recipe.conf else choose_threshold(scores, conf)
+        after = score_at(scores, conf) if recipe.conf else choose_threshold(scores, conf)
         conf = after.conf
     coarsest_m = max(info.coarsest_gsd_m, *(round(p.source_gsd_m, 2) for p in labelled))
     info = replace(info, conf=conf, coarsest_gsd_m=coarsest_m)
     with staged_folder(folder, overwrite=True) as staging:
-        export_int8(network.cpu(), _typical_crops(labelled, pool), info, staging / MODEL)
+        export_int8(network.cpu(), _sample_crops(labelled, pool), info, staging / MODEL)
         save_network(network, info, (staging / MODEL).with_suffix(".safetensors"))
         draw_curve(curve, staging / "curves.png")
     last = curve[-1]
     data_share = last.data_seconds / max(last.seconds, last.data_seconds)
-    return Outcome(conf, before, after, last.step, round(last.seconds, 1), round(data_share, 3))
+    return TrainingSummary(
+        conf, before, after, last.step, round(last.seconds, 1), round(data_share, 3)
+    )
 
 
-def _prepared(
-    stages: Stages, labelled: Sequence[Picture], pool: Sequence[Picture]
-) -> tuple[Sequence[Picture], Sequence[Picture]]:
-    """A pool that came with labels is used with those and with the teacher's, half each."""
-    recipe = stages.recipe
-    taught = stages.teach(recipe.teacher, labelled, pool) if recipe.teacher and pool else []
-    if not any(len(picture.labels) for picture in pool):
-        pool, taught = taught, []
-    if recipe.scout_steps:
-        pairs = zip([*labelled, *pool], stages.scout(labelled, pool), strict=True)
-        checked = [with_doubts(picture, found, stages.info) for picture, found in pairs]
-        labelled, pool = checked[: len(labelled)], checked[len(labelled) :]
-    return labelled, [*pool, *taught]
-
-
-def _shaped(picture: Picture, network: Network, info: ModelInfo) -> Picture:
-    if picture.labels["shaped"].all():
-        return picture
-    return with_shapes(picture, next(heads(network, [picture])), info)
-
-
-def _typical_crops(labelled: Sequence[Picture], pool: Sequence[Picture]) -> NDArray[np.uint8]:
-    cropper = Cropper([(labelled, 1), (pool, 1)], 160, torch.device("cpu"))
-    rgb = cropper(64, np.random.default_rng(0)).rgb
+def _sample_crops(labelled: Images, pool: Images) -> NDArray[np.uint8]:
+    sampler = CropSampler([(labelled, 1), (pool, 1)], 160, torch.device("cpu"))
+    rgb = sampler(64, np.random.default_rng(0)).rgb
     return (rgb * 255).round().byte().permute(0, 2, 3, 1).numpy()

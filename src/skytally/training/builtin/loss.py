@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from skytally.detectors.builtin.decode import LENGTH_PX, WIDTH_PX
-from skytally.training.builtin.crops import Crops, upload
-from skytally.training.builtin.images import DOUBTFUL, Labels
+from skytally.training.builtin.crops import CropBatch, upload
+from skytally.training.builtin.images import IGNORED, LabelArray
 
 SIGMA_PX = 2.6
 _SIGMA_PER_LENGTH, _LONGEST_SIGMA_PX = 0.11, 7.0
@@ -22,8 +22,9 @@ _HEAT_WEIGHT, _BOX_WEIGHT, _CLASS_WEIGHT = 40.0, 0.25, 0.15
 
 
 @dataclass(frozen=True)
-class Targets:
-    """
+class HeadTargets:
+    """The right answers for a batch.
+
     Attributes:
         heat: (N, side / 2, side / 2), a Gaussian on each vehicle.
         counted: The same shape; 0 where any answer is allowed.
@@ -39,13 +40,13 @@ class Targets:
     weights: Tensor
 
 
-def make_targets(crops: Crops, rng: np.random.Generator) -> Targets:
-    heat, doubt = _gaussians(crops)
-    excused = torch.maximum(crops.unlabelled, (doubt > 0.05).float()) * (heat < 0.05)
-    return Targets(heat, 1 - excused, *_boxes(crops, rng))
+def make_targets(crops: CropBatch, rng: np.random.Generator) -> HeadTargets:
+    heat, ignored = _draw_heat(crops)
+    excused = torch.maximum(crops.unlabelled, (ignored > 0.05).float()) * (heat < 0.05)
+    return HeadTargets(heat, 1 - excused, *_sample_boxes(crops, rng))
 
 
-def losses(head: Tensor, targets: Targets) -> Tensor:
+def compute_losses(head: Tensor, targets: HeadTargets) -> Tensor:
     """The weighted errors of the heat map, the boxes and the classes."""
     logits = functional.pixel_shuffle(head[:, :4], 2)[:, 0].float()
     heat = functional.binary_cross_entropy_with_logits(logits, targets.heat, targets.counted)
@@ -61,16 +62,16 @@ def losses(head: Tensor, targets: Targets) -> Tensor:
     )
 
 
-def _sigma_along_px(labels: Labels) -> NDArray[np.float32]:
+def _sigma_along_px(labels: LabelArray) -> NDArray[np.float32]:
     stretched = np.clip(_SIGMA_PER_LENGTH * labels["length"], SIGMA_PX, _LONGEST_SIGMA_PX)
     return np.where(labels["shaped"], stretched, SIGMA_PX)
 
 
-def _gaussians(crops: Crops) -> Tensor:
-    """(2, N, side / 2, side / 2): the heat of the vehicles, and of the doubtful places."""
+def _draw_heat(crops: CropBatch) -> Tensor:
+    """(2, N, side / 2, side / 2): the heat of the vehicles, and of the ignored places."""
     labels, device = crops.labels, crops.rgb.device
     count, side, _ = crops.unlabelled.shape
-    plane = upload(crops.crop + count * (labels["strength"] == DOUBTFUL), device)[:, None, None]
+    plane = upload(crops.crop + count * (labels["strength"] == IGNORED), device)[:, None, None]
     fields = [labels["x"], labels["y"], np.cos(labels["angle"]), np.sin(labels["angle"])]
     fields += [_sigma_along_px(labels), np.abs(labels["strength"])]
     x, y, cos, sin, sigma, strength = upload(np.stack(fields), device)[..., None, None]
@@ -86,7 +87,7 @@ def _gaussians(crops: Crops) -> Tensor:
     return maps.scatter_reduce_(0, cells.ravel(), values.ravel(), "amax").view(2, count, side, side)
 
 
-def _boxes(crops: Crops, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+def _sample_boxes(crops: CropBatch, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
     """Box channels are taught wherever a peak might fall, not only at the true centre."""
     side = crops.rgb.shape[2]
     which = np.flatnonzero(crops.labels["strength"] > 0).repeat(_BOX_SAMPLES)

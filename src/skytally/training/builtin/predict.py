@@ -1,4 +1,4 @@
-"""What a network in training finds in pictures, and how well that matches their labels."""
+"""What a network in training finds in images, and how well that matches their labels."""
 
 from __future__ import annotations
 
@@ -15,10 +15,17 @@ from torch import nn
 from skytally.boxes import Detections
 from skytally.boxes.neighbours import close_pairs, close_pairs_between
 from skytally.detectors.builtin.decode import boxes_at, decode
-from skytally.detectors.builtin.detector import Head, averaged, padded
+from skytally.detectors.builtin.detector import Head, average_views, pad_batch
 from skytally.detectors.builtin.model import ModelInfo
 from skytally.evaluation.boxes import BoxScores
-from skytally.training.builtin.images import DOUBTFUL, Picture, as_labels, centres, outlines
+from skytally.training.builtin.images import (
+    IGNORED,
+    Images,
+    TrainingImage,
+    as_labels,
+    centres,
+    outlines,
+)
 from skytally.training.builtin.loop import mixed_precision
 from skytally.training.validation import Validation
 
@@ -29,7 +36,7 @@ _ROW_GAP_M = 15.0
 _THRESHOLDS = np.arange(15, 81) / 100
 
 
-def heads(network: nn.Module, pictures: Sequence[Picture], views: int = 1) -> Iterator[Head]:
+def predict_heads(network: nn.Module, images: Images, views: int = 1) -> Iterator[Head]:
     device = next(network.eval().parameters()).device
     # cuDNN plans anew for each shape and thread, so a GPU gets few of the one and one of the other.
     unit_px, helpers = (16, 1) if device.type == "cpu" else (256, 6)
@@ -39,42 +46,42 @@ def heads(network: nn.Module, pictures: Sequence[Picture], views: int = 1) -> It
             rgb = torch.from_numpy(batch).to(device).permute(0, 3, 1, 2) / 255
             return network(rgb).float().contiguous().cpu().numpy()
 
-    def head(picture: Picture) -> Head:
-        batch = padded([picture.pixels[..., :3]], unit_px)
-        return averaged(lambda view: runner.submit(infer, view).result(), batch, views)[0]
+    def head(image: TrainingImage) -> Head:
+        batch = pad_batch([image.pixels[..., :3]], unit_px)
+        return average_views(lambda view: runner.submit(infer, view).result(), batch, views)[0]
 
     with ThreadPoolExecutor(1) as runner, ThreadPoolExecutor(helpers) as threads:
-        yield from threads.map(head, pictures)
+        yield from threads.map(head, images)
 
 
-def find(
-    network: nn.Module, pictures: Sequence[Picture], info: ModelInfo, views: int = 1
-) -> list[Detections]:
-    """Each picture's detections, down to a low score."""
-    return [decode(head, info, LEAST_SCORE) for head in heads(network, pictures, views)]
+def find(network: nn.Module, images: Images, info: ModelInfo, views: int = 1) -> list[Detections]:
+    """Each image's detections, down to a low score."""
+    return [decode(head, info, LEAST_SCORE) for head in predict_heads(network, images, views)]
 
 
-def with_shapes(picture: Picture, head: Head, info: ModelInfo) -> Picture:
+def fill_in_outlines(image: TrainingImage, network: nn.Module, info: ModelInfo) -> TrainingImage:
     """Give points and upright boxes the outline and class that a network sees there, so that
     fine-tuning on them does not unlearn either."""
-    labels = picture.labels.copy()
+    if image.labels["shaped"].all():
+        return image
+    labels, head = image.labels.copy(), next(predict_heads(network, [image]))
     bare = ~labels["shaped"] & (labels["strength"] > 0)
     seen = as_labels(boxes_at(head, centres(labels[bare]), info))
     for name in ("length", "width", "angle", "shaped"):
         labels[name][bare] = seen[name]
     known = labels["large"][bare]
     labels["large"][bare] = np.where(np.isnan(known), seen["large"], known)
-    return picture.with_labels(labels)
+    return image.with_labels(labels)
 
 
-def with_doubts(picture: Picture, found: Detections, info: ModelInfo) -> Picture:
-    """Add what a model finds where there is no label.
+def ignore_omissions(image: TrainingImage, found: Detections, info: ModelInfo) -> TrainingImage:
+    """Mark the places where a model finds a vehicle that has no label.
 
     A sure find in a row of labelled vehicles is most likely one that was left out, such as a dark
     car or a trailer, so either answer is allowed there. Any other find marks ground worth drawing
     more crops from.
     """
-    labels = picture.labels[picture.labels["strength"] > 0.5]
+    labels = image.labels[image.labels["strength"] > 0.5]
     near, _ = close_pairs_between(found.centres, centres(labels), MATCH_M / info.gsd_m)
     extra = np.delete(as_labels(found), near)
     sure = extra["strength"] > 0.5
@@ -83,18 +90,18 @@ def with_doubts(picture: Picture, found: Detections, info: ModelInfo) -> Picture
     links = coo_array((np.ones(len(i)), (i, j)), shape=(len(points),) * 2)
     row = connected_components(links, directed=False)[1]
     extra["strength"] = 0
-    extra["strength"][sure] = DOUBTFUL * np.isin(row[len(labels) :], row[: len(labels)])
-    return picture.with_labels(np.concatenate([picture.labels, extra]))
+    extra["strength"][sure] = IGNORED * np.isin(row[len(labels) :], row[: len(labels)])
+    return image.with_labels(np.concatenate([image.labels, extra]))
 
 
-def match(pictures: Sequence[Picture], found: Sequence[Detections], info: ModelInfo) -> BoxScores:
+def match(images: Images, found: Sequence[Detections], info: ModelInfo) -> BoxScores:
     """Scores on the labelled ground only."""
     truths, guesses = [], []
-    for index, (picture, boxes) in enumerate(zip(pictures, found, strict=True)):
-        labels = picture.labels[picture.is_labelled(centres(picture.labels))]
+    for index, (image, boxes) in enumerate(zip(images, found, strict=True)):
+        labels = image.labels[image.is_labelled(centres(image.labels))]
         truth = Detections.from_corners(outlines(labels[labels["strength"] > 0.5]))
         truths.append(truth.with_columns(image=index))
-        guesses.append(boxes[picture.is_labelled(boxes.centres)].with_columns(image=index))
+        guesses.append(boxes[image.is_labelled(boxes.centres)].with_columns(image=index))
     both = Detections.concat(truths), Detections.concat(guesses)
     return BoxScores(*both, match="distance", distance=MATCH_M / info.gsd_m, one_class=True)
 
@@ -105,10 +112,10 @@ def choose_threshold(scores: BoxScores, usual: float) -> Validation:
     weights = np.exp(-(((_THRESHOLDS[:, None] - _THRESHOLDS) / 0.04) ** 2) / 2)
     smooth = weights @ np.nan_to_num([metrics.f1 for metrics in at]) / weights.sum(1)
     best = np.argmax(smooth - 30 * (_THRESHOLDS - usual) ** 2 / max(at[0].labels, 1))
-    return scored_at(scores, float(_THRESHOLDS[best]))
+    return score_at(scores, float(_THRESHOLDS[best]))
 
 
-def scored_at(scores: BoxScores, conf: float) -> Validation:
+def score_at(scores: BoxScores, conf: float) -> Validation:
     metrics = scores.at(conf)
     f1, precision, recall = np.nan_to_num([metrics.f1, metrics.precision, metrics.recall]).round(4)
     return Validation(conf, float(f1), float(precision), float(recall), int(metrics.labels))

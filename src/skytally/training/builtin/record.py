@@ -7,26 +7,34 @@ import hashlib
 import json
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from skytally.datasets import Dataset
 from skytally.errors import OutputError
 from skytally.files.output import check_free, staged_file
-from skytally.training.builtin.loop import CurvePoint
-from skytally.training.builtin.recipe import Recipe
+from skytally.training.builtin.loop import LossPoint
+from skytally.training.builtin.recipe import TrainingRecipe
 
 _FORMAT_VERSION = 1
 _LIBRARIES = "skytally", "torch", "timm", "onnx", "numpy"
 _RESULTS = "model.onnx", "model.safetensors", "curves.csv", "curves.png"
-_PROGRESS = "checkpoint.pt", "stage-*"
+CHECKPOINT = "checkpoint.pt"
+_PROGRESS = CHECKPOINT, "stage-*"
 
 
-class RunRecord:
+class TrainingRecord:
+    """`run.json`: the settings, data and starting weights of a run, and then its outcome."""
+
     def __init__(
-        self, folder: Path, recipe: Recipe, init: Path | None, datasets: Mapping[str, Dataset]
+        self,
+        folder: Path,
+        recipe: TrainingRecipe,
+        init: Path | None,
+        datasets: Mapping[str, Dataset],
     ) -> None:
         self._path = folder / "run.json"
         start = (
@@ -37,7 +45,7 @@ class RunRecord:
             "arch": "builtin",
             "init": start,
             "settings": asdict(recipe),
-            "data": {role: _described(dataset) for role, dataset in datasets.items()},
+            "data": {role: _describe(dataset) for role, dataset in datasets.items()},
         }
 
     def resumes(self, overwrite: bool) -> bool:
@@ -73,7 +81,7 @@ class RunRecord:
 
     def finish(self, outcome: Mapping[str, Any]) -> None:
         self._write(outcome)
-        (self._path.parent / _PROGRESS[0]).unlink()
+        (self._path.parent / CHECKPOINT).unlink()
 
     def _progress(self) -> list[Path]:
         return [path for pattern in _PROGRESS for path in self._path.parent.glob(pattern)]
@@ -90,7 +98,7 @@ class RunRecord:
             path.write_text(json.dumps(content, indent=1) + "\n")
 
 
-def _described(dataset: Dataset) -> dict[str, Any]:
+def _describe(dataset: Dataset) -> dict[str, Any]:
     images = [(i.name, i.width, i.height, i.gsd_m, i.labelled_area) for i in dataset.images]
     labels = dataset.labels
     content = repr(images).encode() + labels.corners.round(2).tobytes() + labels.class_id.tobytes()
@@ -107,13 +115,13 @@ def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def write_curve(curve: Sequence[CurvePoint], path: Path) -> None:
+def write_curve(curve: Sequence[LossPoint], path: Path) -> None:
     with staged_file(path, overwrite=True) as scratch, scratch.open("w", newline="") as file:
         rows = [[round(value, 4) for value in point] for point in curve]
-        csv.writer(file).writerows([CurvePoint._fields, *rows])
+        csv.writer(file).writerows([LossPoint._fields, *rows])
 
 
-def draw_curve(curve: Sequence[CurvePoint], path: Path) -> None:
+def draw_curve(curve: Sequence[LossPoint], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 2.8), layout="constrained")

@@ -19,7 +19,7 @@ _COARSEST = 2.5
 """The coarsest sensor imitated, in the network's pixels."""
 
 
-class Sensors:
+class SensorSimulator:
     """Optics, sampling, sharpening and the resampling back to the network's pixels are linear
     and separable. So a sensor is one matrix for brightness and one for colour, which
     pansharpening leaves coarser, and each crop can have its own."""

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.nn import functional
 
 from skytally.boxes import Detections
 from skytally.detectors.builtin.model import ModelInfo
-from skytally.detectors.builtin.network import SIZES, Block, Network, doubled, new_head
+from skytally.detectors.builtin.network import SIZES, BuiltinNetwork, ConvBlock, new_head, upsample
 from skytally.errors import ModelError, require
 from skytally.files.output import staged_file
-from skytally.training.builtin.crops import Mix
-from skytally.training.builtin.images import Picture, Shelf, as_labels
-from skytally.training.builtin.loop import CurvePoint, Plan, fit
-from skytally.training.builtin.predict import find
-from skytally.training.builtin.recipe import Recipe
-from skytally.training.builtin.record import write_curve
+from skytally.training.builtin.crops import ImageMix
+from skytally.training.builtin.images import DiskImageStore, Images, as_labels
+from skytally.training.builtin.loop import LossPoint, fit
+from skytally.training.builtin.predict import find, ignore_omissions
+from skytally.training.builtin.recipe import TrainingRecipe
+from skytally.training.builtin.record import CHECKPOINT, write_curve
 from skytally.training.builtin.synthetic import synthesise
 
-CHECKPOINT = "checkpoint.pt"
 _TEACHER_VIEWS, _TEACHER_CROP_PX = 2, 192
 _SCOUT_LR = 0.015
 _TURN_PER_VEHICLE = 2.5e-4
@@ -37,102 +37,107 @@ _REDUCTIONS = 4, 8, 16
 
 
 @dataclass(frozen=True)
-class Stages:
-    """What the stages of one run share. Each leaves files in `folder`, and resumes from them."""
+class TrainingStages:
+    """The stages of one run. Each leaves files in `folder`, and resumes from them."""
 
-    recipe: Recipe
+    recipe: TrainingRecipe
     info: ModelInfo
     folder: Path
     device: torch.device
-    shelf: Shelf
+    store: DiskImageStore
 
-    def fit_network(
-        self, network: nn.Module, labelled: Sequence[Picture], pool: Sequence[Picture]
-    ) -> list[CurvePoint]:
-        recipe = self.recipe
-        drawn = self._drawn(labelled, pool, recipe.synthetic_scenes, 0)
+    def improve_labels(self, labelled: Images, pool: Images) -> tuple[Images, Images]:
+        """Run the teacher and the scout, if the recipe has them.
+
+        A pool that came with labels is used twice: with those, and with the teacher's.
+        """
+        taught = (
+            self._teach(self.recipe.teacher, labelled, pool) if self.recipe.teacher and pool else []
+        )
+        if not any(len(image.labels) for image in pool):
+            pool, taught = taught, []
+        if self.recipe.scout_steps:
+            pairs = zip([*labelled, *pool], self._scout(labelled, pool), strict=True)
+            checked = [ignore_omissions(image, found, self.info) for image, found in pairs]
+            labelled, pool = checked[: len(labelled)], checked[len(labelled) :]
+        return labelled, [*pool, *taught]
+
+    def fit_network(self, network: nn.Module, labelled: Images, pool: Images) -> list[LossPoint]:
+        recipe = self._recipe_for(labelled)
+        drawn = self._draw(labelled, pool, recipe.synthetic_scenes, 0)
         others = [(pool, recipe.pool_share), (drawn, recipe.synthetic_share)]
         mix = [(labelled, max(1 - sum(share for group, share in others if group), 0.05)), *others]
+        vehicles = sum(int((image.labels["strength"] > 0).sum()) for image in labelled)
+        most_turn = _TURN_PER_VEHICLE * vehicles if recipe.gentle else math.inf
         log = partial(write_curve, path=self.folder / "curves.csv")
-        return fit(network, mix, self._plan(labelled), self.device, self.folder / CHECKPOINT, log)
+        checkpoint = self.folder / CHECKPOINT
+        return fit(network, mix, recipe, self.info.gsd_m, self.device, checkpoint, log, most_turn)
 
-    def scout(self, labelled: Sequence[Picture], pool: Sequence[Picture]) -> list[Detections]:
-        """What a network finds in both groups that has learnt only from the pool and from drawn
-        scenes. One that had seen the labels would have learnt their omissions too."""
+    def _scout(self, labelled: Images, pool: Images) -> list[Detections]:
+        """Search both groups with a network that learns only from the pool and from drawn scenes.
 
-        def trained() -> nn.Module:
-            network, recipe = Network(SIZES["slim"]), self.recipe
-            mix = [(pool, 0.6), (self._drawn([], pool, recipe.synthetic_scenes // 6, 1), 0.4)]
-            plan = replace(self._plan(pool), steps=recipe.scout_steps, lr=_SCOUT_LR, compiled=False)
-            return self._fit(network, "scout", mix, plan)
+        One that had seen the labels would have learnt their omissions too.
+        """
 
-        return self._finds("scout", trained, [*labelled, *pool], 1)
+        def train() -> nn.Module:
+            network, recipe = BuiltinNetwork(SIZES["slim"]), self.recipe
+            mix = [(pool, 0.6), (self._draw([], pool, recipe.synthetic_scenes // 6, 1), 0.4)]
+            recipe = replace(recipe, steps=recipe.scout_steps, lr=_SCOUT_LR, compiled=False)
+            return self._fit(network, "scout", mix, recipe)
 
-    def teach(
-        self, name: str, labelled: Sequence[Picture], pool: Sequence[Picture]
-    ) -> list[Picture]:
-        """The pool as a teacher labels it, which trains on `labelled` and on drawn scenes."""
+        return self._find_once("scout", train, [*labelled, *pool], 1)
 
-        def trained() -> nn.Module:
-            recipe = self.recipe
-            drawn = self._drawn(labelled, pool, recipe.synthetic_scenes // 3, 2)
+    def _teach(self, name: str, labelled: Images, pool: Images) -> Images:
+        """Label the pool with a teacher that trains on `labelled` and on drawn scenes."""
+
+        def train() -> nn.Module:
+            recipe = self._recipe_for(labelled)
+            drawn = self._draw(labelled, pool, recipe.synthetic_scenes // 3, 2)
             mix = [(labelled, 1 - recipe.synthetic_share), (drawn, recipe.synthetic_share)]
-            plan = replace(
-                self._plan(labelled),
+            recipe = replace(
+                recipe,
+                steps=recipe.teacher_steps or recipe.steps,
                 batch=recipe.teacher_batch,
                 crop_px=_TEACHER_CROP_PX,
                 lr=recipe.teacher_lr,
             )
-            plan = replace(plan, steps=recipe.teacher_steps) if recipe.teacher_steps else plan
-            return self._fit(Teacher(name), "teacher", mix, plan)
+            return self._fit(TeacherNetwork(name), "teacher", mix, recipe)
 
-        found = self._finds("teacher", trained, pool, _TEACHER_VIEWS)
+        found = self._find_once("teacher", train, pool, _TEACHER_VIEWS)
         return [p.with_labels(as_labels(boxes)) for p, boxes in zip(pool, found, strict=True)]
 
-    def _fit(self, network: nn.Module, stage: str, mix: Mix, plan: Plan) -> nn.Module:
-        minutes = None if plan.steps else plan.minutes
-        plan = replace(plan, minutes=minutes, gentle=False, most_turn=math.inf)
+    def _fit(
+        self, network: nn.Module, stage: str, mix: ImageMix, recipe: TrainingRecipe
+    ) -> nn.Module:
+        recipe = replace(recipe, minutes=None if recipe.steps else recipe.minutes, gentle=False)
         log = partial(write_curve, path=self.folder / f"stage-{stage}-curves.csv")
-        fit(network, mix, plan, self.device, self.folder / f"stage-{stage}.pt", log)
+        checkpoint = self.folder / f"stage-{stage}.pt"
+        fit(network, mix, recipe, self.info.gsd_m, self.device, checkpoint, log)
         return network
 
-    def _finds(
-        self, stage: str, trained: Callable[[], nn.Module], pictures: Sequence[Picture], views: int
+    def _find_once(
+        self, stage: str, train: Callable[[], nn.Module], images: Images, views: int
     ) -> list[Detections]:
+        """Train a stage's network and run it, unless an earlier run saved what it found."""
         saved = self.folder / f"stage-{stage}.npz"
         if not saved.exists():
-            found = find(trained(), pictures, self.info, views)
+            found = find(train(), images, self.info, views)
             with staged_file(saved) as scratch:
                 _save_boxes(found, scratch)
             saved.with_suffix(".pt").unlink()
         return _load_boxes(saved, self.info)
 
-    def _drawn(
-        self, labelled: Sequence[Picture], pool: Sequence[Picture], scenes: int, stage: int
-    ) -> list[Picture]:
+    def _draw(self, labelled: Images, pool: Images, scenes: int, stage: int) -> Images:
         drawn = synthesise(labelled, pool, scenes, self.info.gsd_m, self.recipe.seed + stage)
-        return [self.shelf.put(picture) for picture in drawn]
+        return [self.store.put(image) for image in drawn]
 
-    def _plan(self, labelled: Sequence[Picture]) -> Plan:
+    def _recipe_for(self, images: Images) -> TrainingRecipe:
+        """The recipe with its `epochs` turned into steps over these images."""
         recipe = self.recipe
-        steps = recipe.steps
-        if recipe.epochs and not steps:
-            pixels = sum(picture.pixels[..., 0].size for picture in labelled)
-            steps = math.ceil(recipe.epochs * pixels / recipe.batch / recipe.crop_px**2)
-        vehicles = sum(int((picture.labels["strength"] > 0).sum()) for picture in labelled)
-        return Plan(
-            steps,
-            recipe.minutes,
-            recipe.batch,
-            recipe.crop_px,
-            recipe.lr,
-            self.info.gsd_m,
-            recipe.seed,
-            recipe.clock == "cpu",
-            recipe.gentle,
-            recipe.compiled,
-            _TURN_PER_VEHICLE * vehicles if recipe.gentle else math.inf,
-        )
+        if recipe.steps or not recipe.epochs:
+            return recipe
+        pixels = recipe.epochs * sum(image.pixels[..., 0].size for image in images)
+        return replace(recipe, steps=math.ceil(pixels / recipe.batch / recipe.crop_px**2))
 
 
 def _save_boxes(found: Sequence[Detections], path: Path) -> None:
@@ -147,7 +152,7 @@ def _load_boxes(path: Path, info: ModelInfo) -> list[Detections]:
     return [Detections.from_xywhr(p[:, :5], p[:, 5], p[:, 6], info.classes) for p in parts]
 
 
-class Teacher(nn.Module):
+class TeacherNetwork(nn.Module):
     """Three stages of a convolutional timm model. They see the image enlarged twice, as a car of
     15 px is far smaller than what they were pretrained on."""
 
@@ -174,13 +179,17 @@ class Teacher(nn.Module):
             values = torch.tensor(self.backbone.pretrained_cfg[key]).view(3, 1, 1)
             self.register_buffer(buffer, values, persistent=False)
         at2, at4, at8 = self.backbone.feature_info.channels()
-        self.lateral2 = Block(at2, _CHANNELS, stride=2)
-        self.lateral4 = Block(at4, _CHANNELS, side=1)
-        self.up8 = nn.Sequential(Block(at8, 2 * _CHANNELS, side=1), Block(2 * _CHANNELS, _CHANNELS))
-        self.up4 = nn.Sequential(Block(_CHANNELS, _CHANNELS), Block(_CHANNELS, _CHANNELS))
+        self.lateral2 = ConvBlock(at2, _CHANNELS, stride=2)
+        self.lateral4 = ConvBlock(at4, _CHANNELS, side=1)
+        self.up8 = nn.Sequential(
+            ConvBlock(at8, 2 * _CHANNELS, side=1), ConvBlock(2 * _CHANNELS, _CHANNELS)
+        )
+        self.up4 = nn.Sequential(ConvBlock(_CHANNELS, _CHANNELS), ConvBlock(_CHANNELS, _CHANNELS))
         self.head = new_head(_CHANNELS)
 
     def forward(self, x: Tensor) -> Tensor:
         x = functional.interpolate((x - self.mean) / self.spread, scale_factor=2.0, mode="bilinear")
         at2, at4, at8 = self.backbone(x)
-        return self.head(self.up4(self.lateral2(at2) + self.lateral4(at4) + doubled(self.up8(at8))))
+        return self.head(
+            self.up4(self.lateral2(at2) + self.lateral4(at4) + upsample(self.up8(at8)))
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import cv2
@@ -16,19 +16,19 @@ from skytally.training.builtin.drawing import (
     LARGE,
     PIXEL_M,
     SMALL,
-    Canvas,
     Colour,
-    Cutouts,
-    Model,
-    Paint,
+    FloatImage,
     Point,
+    SceneCanvas,
+    VehicleCutouts,
+    VehicleDesign,
     draw,
-    paintwork,
-    random_model,
+    random_colour,
+    random_design,
     rectangle,
     rotation,
 )
-from skytally.training.builtin.images import Picture, cut, outlines, paint
+from skytally.training.builtin.images import Images, TrainingImage, cut, outlines, paint
 
 _SIDE_PX = 320
 
@@ -48,16 +48,20 @@ _CONTAINERS = np.array(
 
 
 def synthesise(
-    labelled: Sequence[Picture], pool: Sequence[Picture], count: int, gsd_m: float, seed: int
-) -> Iterator[Picture]:
+    labelled: Images,
+    pool: Images,
+    count: int,
+    gsd_m: float,
+    seed: int,
+) -> Iterator[TrainingImage]:
     """`count` scenes on the ground of both groups. Only `labelled` gives cut-out vehicles."""
     if not count:
         return
-    painter = _Painter(labelled, pool, gsd_m, seed)
+    painter = _ScenePainter(labelled, pool, gsd_m, seed)
     if sys.platform != "linux" or count < 200:
         yield from map(painter, range(count))
         return
-    # Forked workers share the pictures, which are too large to send to them.
+    # Forked workers share the images, which are too large to send to them.
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)  # its threads do not survive a fork
     try:
@@ -67,26 +71,30 @@ def synthesise(
         cv2.setNumThreads(threads)
 
 
-class _Painter:
+class _ScenePainter:
     def __init__(
-        self, labelled: Sequence[Picture], pool: Sequence[Picture], gsd_m: float, seed: int
+        self,
+        labelled: Images,
+        pool: Images,
+        gsd_m: float,
+        seed: int,
     ) -> None:
         self._gsd_m, self._seed = gsd_m, seed
-        self._cutouts = Cutouts(labelled, gsd_m, np.random.default_rng(seed))
+        self._cutouts = VehicleCutouts(labelled, gsd_m, np.random.default_rng(seed))
         self._grounds = [*labelled, *pool]
         odds = [
-            np.sqrt([(picture.labels["strength"] == 1).sum() for picture in group])
+            np.sqrt([(image.labels["strength"] == 1).sum() for image in group])
             for group in (labelled, pool)
         ]
         self._odds = np.hstack([group / max(group.sum(), 1) for group in odds])
 
-    def __call__(self, index: int) -> Picture:
+    def __call__(self, index: int) -> TrainingImage:
         rng = np.random.default_rng([self._seed, index, 1])
         ground = self._grounds[rng.choice(len(self._odds), p=self._odds / self._odds.sum())]
         anchor = rng.choice(ground.labels[ground.labels["strength"] == 1])
         corner = np.array([anchor["x"], anchor["y"]]) - rng.uniform(0.2, 0.8, 2) * _SIDE_PX
         last = np.maximum(np.array(ground.pixels.shape[1::-1]) - _SIDE_PX, 0)
-        canvas = Canvas(
+        canvas = SceneCanvas(
             cut(ground, np.clip(corner, 0, last).astype(int), _SIDE_PX), self._gsd_m, rng
         )
         angle = float(anchor["angle"])
@@ -96,8 +104,8 @@ class _Painter:
         if not real:
             pave(canvas, angle)
         for _ in range(rng.choice(3, p=[0.85, 0.15, 0] if real else [0.45, 0.35, 0.2])):
-            build(canvas, angle + rng.integers(2) * np.pi / 2)
-        for decoy, chance in ((flood, 0.12), (stack, 0.2), (litter, 0.5)):
+            add_building(canvas, angle + rng.integers(2) * np.pi / 2)
+        for decoy, chance in ((add_harbour, 0.12), (add_containers, 0.2), (add_litter, 0.5)):
             if rng.random() < chance:
                 decoy(canvas, angle)
         large_share = rng.choice([0.1, 0.4, 0.85])
@@ -105,19 +113,19 @@ class _Painter:
             heading = (
                 angle + rng.integers(4) * np.pi / 2 + rng.normal(0, 0.6) * (rng.random() < 0.3)
             )
-            self._rows(canvas, heading, rng.random() < large_share, marked=not real)
+            self._park_rows(canvas, heading, rng.random() < large_share, marked=not real)
         for _ in range(rng.integers(8)):
-            model = _any_model(rng.random() < large_share, rng)
+            design = _random_design(rng.random() < large_share, rng)
             heading = angle + rng.integers(4) * np.pi / 2 + rng.normal(0, 0.4)
-            self._park(canvas, model, canvas.free_spot(), heading, rng.random() < 0.4)
+            self._park(canvas, design, canvas.free_spot(), heading, rng.random() < 0.4)
         if rng.random() < 0.35:
-            plant(canvas)
+            add_trees(canvas)
         return canvas.finish()
 
-    def _rows(self, canvas: Canvas, angle: float, large: bool, marked: bool) -> None:
+    def _park_rows(self, canvas: SceneCanvas, angle: float, large: bool, marked: bool) -> None:
         """A block of stalls: side by side, or nose to tail."""
         rng, turn, origin = canvas.rng, rotation(angle), canvas.free_spot()
-        usual = _any_model(large, rng)
+        usual = _random_design(large, rng)
         same_kind = rng.choice([0.5, 0.9, 1]) if large else rng.choice([0, 0, 0.9])
         same_colour, real_share = rng.choice([0, 0, 0.6, 0.95]), rng.choice([0, 0.5, 1])
         filled, tidy = rng.choice([0.1, 0.5, 0.8, 0.95, 1]), rng.uniform(0.2, 1.5)
@@ -135,30 +143,32 @@ class _Painter:
         centres = (places - np.mean(places, 0)) @ turn + origin
         centres = centres[(np.abs(centres / canvas.side_m - 0.5) < 0.55).all(1)]
         if marked and rng.random() < 0.7:
-            _mark(canvas, centres + turn[1] * pitch_m / 2, depth_m - 0.4, angle)
+            _mark_stalls(canvas, centres + turn[1] * pitch_m / 2, depth_m - 0.4, angle)
         for centre in centres[rng.random(len(centres)) < filled]:
-            model = usual if rng.random() < same_kind else _any_model(large, rng)
-            if model is usual and rng.random() >= same_colour:
+            design = usual if rng.random() < same_kind else _random_design(large, rng)
+            if design is usual and rng.random() >= same_colour:
                 length_m = usual.length_m * rng.choice([1, rng.uniform(0.85, 1.05)])
-                model = replace(usual, colour=paintwork(rng, 0.45, 0.15), length_m=length_m)
+                design = replace(usual, colour=random_colour(rng, 0.45, 0.15), length_m=length_m)
             slip = rng.normal(0, tidy, 2) * [0.7 if large else 0.25, 0.1]
             heading = angle + rng.normal(0, 0.025 * tidy) + np.pi * (rng.random() < 0.25)
-            self._park(canvas, model, centre + slip @ turn, heading, rng.random() < real_share)
+            self._park(canvas, design, centre + slip @ turn, heading, rng.random() < real_share)
 
-    def _park(self, canvas: Canvas, model: Model, centre: Point, angle: float, real: bool) -> None:
-        large = model.kind in LARGE
+    def _park(
+        self, canvas: SceneCanvas, design: VehicleDesign, centre: Point, angle: float, real: bool
+    ) -> None:
+        large = design.kind in LARGE
         real = real and (not large or canvas.rng.random() < 0.6)
-        sprite = self._cutouts.like(model, canvas.rng) if real else None
-        canvas.park(sprite or draw(model, canvas.rng), centre, angle, large)
+        sprite = self._cutouts.like(design, canvas.rng) if real else None
+        canvas.park(sprite or draw(design, canvas.rng), centre, angle, large)
 
 
-def _any_model(large: bool, rng: np.random.Generator) -> Model:
+def _random_design(large: bool, rng: np.random.Generator) -> VehicleDesign:
     if large:
-        return random_model(LARGE[rng.choice(4, p=[0.27, 0.15, 0.3, 0.28])], rng)
-    return random_model(SMALL[rng.choice(3, p=[0.72, 0.13, 0.15])], rng)
+        return random_design(LARGE[rng.choice(4, p=[0.27, 0.15, 0.3, 0.28])], rng)
+    return random_design(SMALL[rng.choice(3, p=[0.72, 0.13, 0.15])], rng)
 
 
-def _mark(canvas: Canvas, centres: Point, length_m: float, angle: float) -> None:
+def _mark_stalls(canvas: SceneCanvas, centres: Point, length_m: float, angle: float) -> None:
     """Paint the lines between stalls."""
     lines = np.zeros_like(canvas.free)
     for centre in centres:
@@ -168,18 +178,18 @@ def _mark(canvas: Canvas, centres: Point, length_m: float, angle: float) -> None
     canvas.colours[there] += opacity * (canvas.light - canvas.colours[there])
 
 
-_painters: list[_Painter] = []
+_painters: list[_ScenePainter] = []
 
 
-def _adopt(painter: _Painter) -> None:
+def _adopt(painter: _ScenePainter) -> None:
     _painters.append(painter)
 
 
-def _paint(index: int) -> Picture:
+def _paint(index: int) -> TrainingImage:
     return _painters[0](index)
 
 
-def find_paving(canvas: Canvas) -> None:
+def find_paving(canvas: SceneCanvas) -> None:
     """Free the real ground that adjoins the real vehicles and looks like what they stand on."""
     rgb, labels = canvas.ground.pixels[..., :3], canvas.ground.labels
     taken, sure = np.zeros((2, *rgb.shape[:2]), np.uint8)
@@ -198,23 +208,23 @@ def find_paving(canvas: Canvas) -> None:
     canvas.free = cv2.resize(paved.astype(np.uint8), canvas.free.shape, interpolation=0)
 
 
-def pave(canvas: Canvas, angle: float) -> None:
+def pave(canvas: SceneCanvas, angle: float) -> None:
     """A yard of asphalt, concrete or gravel."""
     rng = canvas.rng
     tint = np.array([1, 0.97, 0.9]) ** rng.triangular(-0.8, 0, 3)
     colour = rng.triangular(0.17, 0.42, 0.85) * tint
     centre = rng.uniform(0.35, 0.65, 2) * canvas.side_m
     sides = rng.uniform(0.45, 1.2, 2) * canvas.side_m
-    canvas.cover(rectangle(centre, sides, angle), _weathered(canvas, colour))
+    canvas.cover(rectangle(centre, sides, angle), _weather(canvas, colour))
 
 
-def build(canvas: Canvas, angle: float) -> None:
+def add_building(canvas: SceneCanvas, angle: float) -> None:
     """A building, with rows of skylights, vents or panels that are not vehicles."""
     rng, turn = canvas.rng, rotation(angle)
     centre = rng.uniform(0, canvas.side_m, 2)
     sides = rng.uniform([12, 6], [70, 45]) if rng.random() < 0.8 else rng.uniform([8, 4.5], [22, 7])
-    colour = paintwork(rng, 0.25, 0.12)
-    roof = _weathered(canvas, colour)
+    colour = random_colour(rng, 0.25, 0.12)
+    roof = _weather(canvas, colour)
     pitched = rng.random() < 0.5
     if pitched:
         slope = rectangle(centre + turn[1] * sides[1] / 4, sides * [1, 0.5], angle)
@@ -228,7 +238,7 @@ def build(canvas: Canvas, angle: float) -> None:
     for _ in range(rng.integers(1, 4)):
         size = rng.uniform([0.9, 0.9], [6, 2.6])[:: rng.choice([-1, 1])]
         pitch = size + np.exp(rng.uniform(-1, 2.4, 2)) + [0, 0.8]
-        fitting = (paintwork(rng, 0.4, 0.3) * canvas.light).tolist()
+        fitting = (random_colour(rng, 0.4, 0.3) * canvas.light).tolist()
         rise_m = 0 if pitched else rng.choice([0, 0.4, 1.2])
         first, last = -sides / 2 + size / 2 + 0.8, sides / 2 - size / 2 - 0.8
         first = first + (last - first) * rng.uniform(0, 0.5, 2) * (rng.random() < 0.6)
@@ -240,10 +250,10 @@ def build(canvas: Canvas, angle: float) -> None:
         paint(canvas.heights, corners, height_m + rise_m)
 
 
-def plant(canvas: Canvas) -> None:
+def add_trees(canvas: SceneCanvas) -> None:
     """Trees with ragged crowns."""
     rng = canvas.rng
-    discs: Paint = np.zeros_like(canvas.heights)
+    discs: FloatImage = np.zeros_like(canvas.heights)
     for x, y in rng.integers(canvas.side_px, size=(rng.integers(3, 16), 2)).tolist():
         cv2.circle(discs, (x, y), int(rng.uniform(2, 6.5) / PIXEL_M), 1.0, -1)
     discs, leaves = cv2.blur(discs, (21, 21)), canvas.noise(2, 0.9, 0.45)
@@ -253,7 +263,7 @@ def plant(canvas: Canvas) -> None:
     canvas.overhang(crowns, colours, rng.uniform(3, 6) + 2 * discs + 0.3 * leaves)
 
 
-def _weathered(canvas: Canvas, colour: Colour) -> Paint:
+def _weather(canvas: SceneCanvas, colour: Colour) -> FloatImage:
     rng = canvas.rng
     stains = rng.uniform(0.01, 0.09) * canvas.noise(25, 7, 2)
     stains += rng.uniform(0.005, 0.04) * canvas.noise(0.5)
@@ -262,7 +272,7 @@ def _weathered(canvas: Canvas, colour: Colour) -> Paint:
     return cv2.merge([(1 + stains) * np.float32(level) for level in colour * canvas.light])
 
 
-def flood(canvas: Canvas, angle: float) -> None:
+def add_harbour(canvas: SceneCanvas, angle: float) -> None:
     """Water, with boats at anchor and along pontoons."""
     rng, turn = canvas.rng, rotation(angle)
     centre = rng.uniform(0.3, 0.7, 2) * canvas.side_m
@@ -275,7 +285,7 @@ def flood(canvas: Canvas, angle: float) -> None:
     usual_m, heading = rng.uniform(4, 9), rng.uniform(0, 2 * np.pi)
     for place in rng.uniform(-0.42, 0.42, (rng.integers(2, 25), 2)) * sides:
         length_m = usual_m * rng.uniform(0.7, 1.4)
-        _boat(canvas, centre + place @ turn, length_m, heading + rng.normal(0, 0.3))
+        _add_boat(canvas, centre + place @ turn, length_m, heading + rng.normal(0, 0.3))
     for across in rng.uniform(-0.3, 0.3, rng.integers(3)) * sides[1]:
         middle, berth_m = centre + turn[1] * across, rng.uniform(6, 13)
         deck = (rng.uniform(0.35, 0.8) * canvas.light).tolist()
@@ -286,19 +296,25 @@ def flood(canvas: Canvas, angle: float) -> None:
             for side in np.array([-1, 1])[rng.random(2) < 0.75]:
                 length_m = berth_m * rng.uniform(0.7, 1.1)
                 place = middle + np.array([along, side * (1.4 + length_m / 2)]) @ turn
-                _boat(canvas, place, length_m, angle + rng.choice([-1, 1]) * np.pi / 2)
+                _add_boat(canvas, place, length_m, angle + rng.choice([-1, 1]) * np.pi / 2)
 
 
-def _boat(canvas: Canvas, centre: Point, length_m: float, angle: float) -> None:
+def _add_boat(canvas: SceneCanvas, centre: Point, length_m: float, angle: float) -> None:
     rng, turn = canvas.rng, rotation(angle)
-    size, hull = np.array([length_m, length_m * rng.uniform(0.27, 0.38)]), paintwork(rng, 0.6, 0.05)
-    parts = [(1, 0, hull), (rng.uniform(0.3, 0.75), rng.uniform(-0.2, 0), paintwork(rng, 0.2, 0.1))]
+    size, hull = (
+        np.array([length_m, length_m * rng.uniform(0.27, 0.38)]),
+        random_colour(rng, 0.6, 0.05),
+    )
+    parts = [
+        (1, 0, hull),
+        (rng.uniform(0.3, 0.75), rng.uniform(-0.2, 0), random_colour(rng, 0.2, 0.1)),
+    ]
     for scale, shift, colour in parts:
         corners = ((_HULL * scale + np.array([shift, 0])) * size @ turn + centre) / PIXEL_M
         paint(canvas.colours, corners[None], (colour * canvas.light).tolist())
 
 
-def stack(canvas: Canvas, angle: float) -> None:
+def add_containers(canvas: SceneCanvas, angle: float) -> None:
     """Shipping containers, which touch as trailers never do."""
     rng, turn = canvas.rng, rotation(angle)
     origin, length_m = canvas.free_spot(), rng.choice([6.1, 12.2])
@@ -310,11 +326,11 @@ def stack(canvas: Canvas, angle: float) -> None:
             _set_down(canvas, centre, (length_m, 2.44), angle, colour, 2.6 * rng.integers(1, 4))
 
 
-def litter(canvas: Canvas, angle: float) -> None:
+def add_litter(canvas: SceneCanvas, angle: float) -> None:
     """Pallets, bins, sheds and road paint: all too small, too square or too flat for a car."""
     rng, turn = canvas.rng, rotation(angle)
     for _ in range(rng.integers(2, 9)):
-        origin, colour = canvas.free_spot(), paintwork(rng)
+        origin, colour = canvas.free_spot(), random_colour(rng)
         kinds = [
             ((0.7, 0.7), (2.2, 1.8), 1.0),
             ((3.2, 3.2), (5.5, 5), 2.5),
@@ -329,7 +345,7 @@ def litter(canvas: Canvas, angle: float) -> None:
 
 
 def _set_down(
-    canvas: Canvas,
+    canvas: SceneCanvas,
     centre: Point,
     size_m: ArrayLike,
     angle: float,
