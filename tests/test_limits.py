@@ -57,14 +57,14 @@ def attempts():
     import geopandas as gpd
     import numpy as np
     import shapely
-    from skytally.api.saved_predictions import SavedPredictions
 
+    import skytally
     from skytally import Calibration, load_detector, open_scene, read_zones
     from skytally.api.dataset_sample import sample_chips
     from skytally.api.evaluate_counts import evaluate_counts
     from skytally.datasets import read_dataset, tile_dataset
     from skytally.imagery.sources import find_scenes
-    from skytally.study.file import read_study
+    from skytally.studies.file import read_study
 
     def tiles(count):
         image = {"id": 1, "file_name": "a.png", "width": 64 * (count + 1), "height": 64}
@@ -80,7 +80,9 @@ def attempts():
         "A vector file": lambda n: read_zones(sparse("lots.gpkg")(n)),
         "A zipped vector file, unpacked": lambda n: read_zones(zipped(n)),
         "A label file": lambda n: read_dataset(sparse("labels.json", coco_start)(n)),
-        "A file of COCO predictions": lambda n: SavedPredictions(sparse("found.json", "[{")(n)),
+        "A file of COCO predictions": lambda n: skytally.detect(
+            "a.tif", model=sparse("found.json", "[{")(n)
+        ),
         "A STAC file": lambda n: find_scenes(sparse("items.json")(n)),
         "A calibration": lambda n: Calibration.read(sparse("mine.json")(n)),
         "A study file": lambda n: read_study(sparse("study.toml")(n)),

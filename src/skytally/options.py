@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Self, TypedDict, TypeVar
 
 from skytally.errors import InputError
 
@@ -24,6 +24,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ASSIGNMENT_RULES = ("centroid", "intersects", "overlap")
 MERGE_METHODS = ("core", "nms", "sahi")
 TILE_RANGE_PX = 64, 4096
+SCENE_PIXELS: Final = "scene"
+"""In place of a model's pixel size: run it on each scene's own pixels, as the papers do."""
 
 
 class Flag(NamedTuple):
@@ -143,8 +145,11 @@ class ModelOptions(Options):
         None, "--classes A,B", str, "The classes to count, or all. By default, road vehicles."
     )
     quality: str = option("fast", "--quality fast|best", str, "best is more accurate, and slower.")
-    model_gsd_m: float | None = option(
-        None, "--model-gsd M", float, "The pixel size, in metres, that the model works at."
+    model_gsd_m: float | str | None = option(
+        None,
+        "--model-gsd M|scene",
+        str,
+        "The pixel size that the model works at, in metres; or scene, for each scene's own.",
     )
     tile_px: int | None = option(
         None, "--tile PX", int, "The side of the windows that the model is run on."
@@ -158,7 +163,16 @@ class ModelOptions(Options):
     device: str = option("cpu", "--device cpu|cuda", str, "Where the model runs.")
 
     def __post_init__(self) -> None:
-        _check_range("--model-gsd", self.model_gsd_m, 0.01, 1)
+        if self.model_gsd_m not in (None, SCENE_PIXELS):
+            try:
+                metres = float(self.model_gsd_m or 0)
+            except ValueError:
+                raise InputError(
+                    f"--model-gsd {self.model_gsd_m} is unknown. Give metres, or {SCENE_PIXELS}."
+                ) from None
+            _check_range("--model-gsd", metres, 0.01, 1)
+            if isinstance(self.model_gsd_m, str):  # as the command line gives it
+                object.__setattr__(self, "model_gsd_m", metres)
         _check_range("--conf", self.conf, 0, 1)
         _check_range("--tile", self.tile_px, *TILE_RANGE_PX)
         _check_range("--overlap", self.overlap, 0, 0.75)
@@ -310,7 +324,7 @@ class ScanOptions(TypedDict, total=False):
     conf: float | None
     classes: str | Sequence[str] | None
     quality: str
-    model_gsd_m: float | None
+    model_gsd_m: float | str | None
     tile_px: int | None
     overlap: float | None
     merge: str

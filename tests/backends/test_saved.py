@@ -1,11 +1,12 @@
 import json
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from skytally.api.saved_predictions import SavedPredictions, is_saved
 
+import skytally
 from skytally.boxes import Detections
 from skytally.datasets import ImageInfo
 from skytally.datasets.formats.results import read_predictions
@@ -20,6 +21,13 @@ ROWS = [
     {"image_id": 0, "category_id": 1, "bbox": [50, 20, 20, 10], "score": 0.7},
     {"image_id": 0, "category_id": 1, "bbox": [90, 20, 20, 10], "score": 0.1},
 ]
+
+
+def detect(folder, names, model, **options):
+    for name in names:
+        cv2.imwrite(str(folder / name), np.full((400, 400, 3), 90, np.uint8))
+    scenes = [folder / name for name in names]
+    return skytally.detect(scenes, model=model, gsd_m=0.3, **options).detections
 
 
 def write_json(path, content):
@@ -59,14 +67,12 @@ def test_bad_coco_results_are_refused(tmp_path, change, message):
 
 def test_coco_results_stand_in_for_a_model(tmp_path, index):
     results = write_json(tmp_path / "r.json", ROWS)
-    assert is_saved(f"{results},{index}")
-    saved = SavedPredictions(f"{results},{index}")
-    saved.check(["a", "b.v2"])
-    assert saved.for_scene("a", 200, 100).xyxy.tolist() == [[50, 20, 70, 30]]
+    found = detect(tmp_path, ["a.png", "b.v2.tif"], f"{results},{index}")
+    assert found.xyxy.tolist() == [[50, 20, 70, 30], [40, 80, 60, 90]]
     with pytest.raises(InputError, match="does not list the scene c"):
-        saved.check(["a", "c"])
+        detect(tmp_path, ["a.png", "c.png"], f"{results},{index}")
     with pytest.raises(InputError, match=r"ANNOTATIONS.json"):
-        SavedPredictions(results, classes="1").check(["a"])
+        detect(tmp_path, ["a.png"], results, classes="1")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -77,8 +83,7 @@ def test_yolo_text_as_people_save_it(tmp_path, encoding):
     found = read_predictions(tmp_path, PICTURES)
     np.testing.assert_allclose(found.xyxy, [[50, 20, 70, 30], [0, 0, 80, 80]])
     assert (found.class_name.tolist(), found.score.tolist()) == (["car", "bus"], [0.7, 0.5])
-    assert is_saved(tmp_path)
-    np.testing.assert_allclose(SavedPredictions(tmp_path).for_scene("b.v2", 400, 400).area, 3200)
+    np.testing.assert_allclose(detect(tmp_path, ["b.v2.tif"], tmp_path).area, 3200)
 
 
 @given(st.lists(st.tuples(*[st.floats(0.01, 1)] * 5), max_size=20))
@@ -95,7 +100,6 @@ def test_yolo_and_coco_agree(tmp_path_factory, rows):
 
 
 def test_a_vector_file_gives_each_scene_its_own(tmp_path):
-    boxes = Detections.from_xyxy([[0, 0, 4, 2], [9, 0, 13, 2]], [0.9, 0.8], crs="EPSG:32633")
+    boxes = Detections.from_xyxy([[0, 0, 4, 2], [9, 0, 13, 2]], [0.9, 0.8])
     write_detections(boxes.with_columns(scene=np.array(["a", "b"], object)), tmp_path / "v.gpkg")
-    found = SavedPredictions(tmp_path / "v.gpkg").for_scene("b", 10, 10)
-    assert (found.crs, found.xyxy.tolist()) == ("EPSG:32633", [[9, 0, 13, 2]])
+    assert detect(tmp_path, ["b.png"], tmp_path / "v.gpkg").xyxy.tolist() == [[9, 0, 13, 2]]

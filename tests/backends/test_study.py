@@ -186,8 +186,8 @@ def test_the_shipped_studies_hold_the_papers_runs(tmp_path, name, runs):
 
 
 def test_the_small_study_keeps_val_out_of_training(shared):
-    from skytally.study.file import read_study
-    from skytally.study.runs import plan_runs
+    from skytally.studies.file import read_study
+    from skytally.studies.runs import plan_runs
 
     for run in plan_runs(read_study(STUDIES / "small.toml"))[:3]:
         seen = [*run.material.train.images, *run.material.val.images]

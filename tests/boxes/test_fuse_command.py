@@ -34,7 +34,9 @@ def test_a_model_that_found_nothing_still_votes(tmp_path):
 
 def test_nothing_is_replaced_unasked(cli, tmp_path):
     cars(0, 0.1).to_file(file := tmp_path / "a.gpkg")
-    assert "--overwrite" in cli("fuse", file, "-o", file).err
+    assert "is an input" in cli("fuse", file, "-o", file, "--overwrite").err
+    assert cli("fuse", file, "-o", tmp_path / "fused.gpkg").code == 0
+    assert "--overwrite" in cli("fuse", file, "-o", tmp_path / "fused.gpkg").err
     assert len(gpd.read_file(file)) == 2
 
 

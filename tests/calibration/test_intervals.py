@@ -5,11 +5,19 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from skytally.api.calibrations import calibrated
 
 from skytally.errors import InputError
 from skytally.evaluation import interval_fits as fits
-from skytally.evaluation.calibration import Calibration, Counted, Interval, Margin, add_intervals
+from skytally.evaluation.calibration import (
+    Calibration,
+    Counted,
+    Interval,
+    Margin,
+    add_intervals,
+    choose_calibration,
+)
+from skytally.options import ModelOptions
+from skytally.pipeline.models import describe_setup
 
 VERSION_1 = {
     "format_version": 1,
@@ -23,6 +31,11 @@ VERSION_1 = {
     "setup": {"model": "saved predictions"},
     "conf": 0.4,
 }
+
+
+def shipped(**settings):
+    options = ModelOptions(**settings)
+    return choose_calibration(None, describe_setup(options), options)[0]
 
 
 def counted(vehicles, doubt=0, gsd_m=0.3):
@@ -45,7 +58,12 @@ def share_inside(interval, sample):
 def test_a_version_1_file_fills_the_table(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(VERSION_1))
     calibration = Calibration.read(tmp_path / "c.json")
-    rows = {"count": pd.array([100, 0, None]), "count_low": None, "count_high": None, "doubt": 0}
+    rows = {
+        "count": pd.array([100, 0, None]),
+        "count_low": None,
+        "count_high": None,
+        "uncertainty": 0,
+    }
     rest = {"area_m2": 2e4, "coverage": [1, 0.5, 0], "capacity": 200, "gsd_m": 0.3}
     table = pd.DataFrame({**rows, **rest, "occupancy": [0.5, np.nan, np.nan]})
     result = add_intervals(table, calibration)
@@ -76,19 +94,19 @@ def test_other_files_are_refused(tmp_path, content, message):
 @pytest.mark.parametrize("quality", ["fast", "best"])
 def test_the_shipped_weights_have_a_calibration(quality):
     """If this fails, the weights have changed: refit as docs/calibration.md shows."""
-    assert calibrated({"quality": quality})[1].model == "builtin"
+    assert shipped(quality=quality).model == "builtin"
 
 
 def test_other_settings_have_none():
-    assert calibrated({"conf": 0.3})[1] is None
-    assert calibrated({"classes": "car"})[1] is None
-    assert calibrated({"model": ["builtin", "builtin"]})[1] is None
+    assert shipped(conf=0.3) is None
+    assert shipped(classes="car") is None
+    assert shipped(model=["builtin", "builtin"]) is None
 
 
 @given(st.integers(0, 5000), st.floats(0, 0.01))
 def test_shipped_intervals_hold_the_count_and_widen_with_pixel_size(vehicles, doubt_each):
     zones = counted([vehicles] * 3, vehicles * doubt_each, np.array([0.1, 0.3, 0.9]))
-    low, high = calibrated({})[1].interval.bounds(zones)
+    low, high = shipped().interval.bounds(zones)
     assert (low >= 0).all() and (low <= vehicles).all() and (high > vehicles).all()
     fine, sharp, coarse = high - low
     assert fine == sharp < coarse

@@ -42,7 +42,7 @@ def map_of(page):
 
 @pytest.mark.parametrize("inline_mb", [30, 0])
 def test_the_report_works_offline(browser, tmp_path, monkeypatch, inline_mb):
-    monkeypatch.setattr("skytally.report.counts.page.INLINE_MB", inline_mb)
+    monkeypatch.setattr("skytally.report.counts.INLINE_MB", inline_mb)
     scene = write(tmp_path / "a.tif", draw(400, 400, lattice(400, 400)))
     skytally.count(scene, ZONES, model=Bright()).save(tmp_path / "out")
     assert (tmp_path / "out/report_files").exists() == (inline_mb == 0)

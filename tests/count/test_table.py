@@ -189,13 +189,15 @@ def test_saved_vehicles_are_not_taken_for_ground_that_they_never_covered(scene, 
         0,
         20,
     ]
-    nameless = found.to_geodataframe().drop(columns="scene")
+    unrecorded = found.to_geodataframe()
+    unrecorded.attrs.clear()
+    nameless = unrecorded.drop(columns="scene")
     assert skytally.count(scene, zones, detections=nameless).table["count"].tolist() == [20]
     in_zones = skytally.count(scene, zones, model=Bright()).vehicles
     assert skytally.count(scene, zones, detections=in_zones).table["count"].tolist() == [20]
     for scenes, lots, saved, message in [
         ([scene, later], zones, found, "not about the scene later"),
-        ([scene, later], zones, found.to_geodataframe(), "no vehicle on later"),
+        ([scene, later], zones, unrecorded, "no vehicle on later"),
         (scene, zones, nameless.set_geometry(nameless.translate(5000)), "no vehicle on any scene"),
         (scene, zones_m((60, 0, 120, 48)), in_zones, "only the vehicles of the zones"),
         (scene, zones, zones, "larger than vehicles"),

@@ -47,13 +47,13 @@ def windows_run(monkeypatch):
 SLOW_PROGRAM = """
 import time
 from skytally.__main__ import program
-from skytally.pipeline import resume, executors
+from skytally.pipeline import resume, run
 
-resume._SAVE_EVERY_S, original = 0, executors.run_windows
+resume._SAVE_EVERY_S, original = 0, run.run_windows
 def stall_after_the_first_row(job, windows):
     time.sleep(60 * (windows[0].rect.y0 > 0))
     return original(job, windows)
-executors.run_windows = stall_after_the_first_row
+run.run_windows = stall_after_the_first_row
 program()
 """
 
@@ -175,7 +175,7 @@ def test_a_model_that_cannot_reach_the_workers_is_named(cluster, city):
 
 def test_an_absent_cluster_or_gpu_is_an_error(city, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("skytally.pipeline.executors._CONNECT_S", 0.2)
+    monkeypatch.setattr("skytally.pipeline.cluster._CONNECT_S", 0.2)
     with pytest.raises(InputError, match="No Dask cluster"):
         skytally.detect(city, scheduler="tcp://127.0.0.1:1")
     if not pytest.importorskip("torch").cuda.is_available():

@@ -4,7 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skytally.zones.series import totals, with_series
+from skytally.errors import DataWarning
+from skytally.zones.series import add_series
+
+
+def with_series(table):
+    return add_series(table)[0]
+
+
+def totals(table):
+    return add_series(table)[1]
 
 
 def table(counts, margin=3, **columns):
@@ -104,6 +113,33 @@ def test_sites_that_were_flown_on_different_days_are_totalled_by_year():
         ["2018", 90, 60],
     ]
     assert "in every year" in result.method
+
+
+def two_scenes_of_2011(counts, names=("a", "b"), **columns):
+    rows = pd.concat([one_lot(50, counts[0]), one_lot(0, counts[1])[1:]], ignore_index=True)
+    return rows.assign(scene=["first", *names], **columns)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+@pytest.mark.parametrize("counts", [(4, 48), (48, 4)])
+def test_scenes_of_one_date_that_disagree_are_never_settled_by_name(names, counts):
+    with pytest.warns(DataWarning, match="disagree, as on the zone 'a' in 2011"):
+        result, total = add_series(two_scenes_of_2011(counts, names))
+    assert (result["change"].tolist(), total) == (["", "", ""], None)
+    good = counts.index(48)
+    finer = two_scenes_of_2011(
+        counts, names, gsd_m=[0.5, *np.where(np.arange(2) == good, 0.3, 0.5)]
+    )
+    for _, total in (
+        add_series(finer),
+        add_series(two_scenes_of_2011(counts, names), [names[good]]),
+    ):
+        assert total.table["count"].tolist() == [50, 48]
+
+
+@pytest.mark.parametrize("counts", [(46, 48), (48, 46)])
+def test_scenes_of_one_date_that_agree_give_one_count_in_any_order(counts):
+    assert totals(two_scenes_of_2011(counts)).table["count"].tolist() == [50, 48]
 
 
 def test_one_low_count_does_not_throw_the_next_index():

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from skytally.errors import InputError
 from skytally.files.output import check_free, staged_folder
 from skytally.options import PathLike, check_device_name
-from skytally.study.file import read_study
-from skytally.study.runs import check_run, finished, plan_runs, trained
+from skytally.studies.file import read_study
+from skytally.studies.runs import check_run, finished, plan_runs, trained
 from skytally.training.checks import check_trainable
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def study(
     from skytally.files.tables import write_csv
     from skytally.report.latex import write_latex
     from skytally.report.study import study_page
-    from skytally.study.scores import Scorer
+    from skytally.studies.scores import Scorer
 
     plan, folder = read_study(file), Path(output)
     runs = plan_runs(plan)

@@ -67,27 +67,23 @@ class SavedVehicles:
         self._recorded = (
             {scene.name: scene for scene in self._record.scenes} if self._record else {}
         )
-        self._by_size: dict[object, list[SceneRecord]] = {}
+        self._by_place: dict[object, list[SceneRecord]] = {}
         for scene in self._recorded.values():
-            self._by_size.setdefault((scene.size, scene.footprint), []).append(scene)
+            self._by_place.setdefault((scene.size, scene.footprint), []).append(scene)
         if self._recorded:
             self._file_under_recorded_names()
 
     def names_any(self, scenes: Sequence[str]) -> bool:
         """Whether the file names any of these scenes."""
-        own = list(self._recorded or self._rows)
-        return any(n is not None for n in match_image_names(own, scenes, self._label))
+        return bool(self._match_names(scenes))
 
     def start(self, scenes: Sequence[str], zones: Sequence[str] | None) -> None:
         """Refuse scenes and zones that the file cannot be about. `zones` are `Zones.digests`."""
-        own = list(self._recorded or self._rows)
-        self._own_names: dict[str, list[str]] = {}
+        self._own_names = self._match_names(scenes)
+        self._taken = {name for names in self._own_names.values() for name in names}
         self._scenes_without_boxes: list[str] = []
         self._claims = np.full(len(self._unnamed), None, object)
         self._was_used = False
-        for name, n in zip(own, match_image_names(own, scenes, self._label), strict=True):
-            if n is not None:
-                self._own_names.setdefault(scenes[n], []).append(name)
         if self._record is not None:
             counted = self._record.zones
             if counted is not None and (zones is None or set(zones) - set(counted)):
@@ -99,10 +95,10 @@ class SavedVehicles:
             listed = set(match_image_names(self._in_pixels.listed, scenes, self._label))
             if missing := [name for n, name in enumerate(scenes) if n not in listed]:
                 raise InputError(f"{self._label} does not list the scene {missing[0]} as an image.")
-        elif own and not self._own_names:
+        elif self._rows and not self._own_names:
             raise InputError(
-                f"{self._label} is about images such as {own[0]}, and no scene has such a name. "
-                "For numbered COCO images, give RESULTS.json,ANNOTATIONS.json."
+                f"{self._label} is about images such as {next(iter(self._rows))}, and no scene has "
+                "such a name. For numbered COCO images, give RESULTS.json,ANNOTATIONS.json."
             )
 
     def read_result(self, scene: Scene, surveyed: SceneResult) -> SceneResult:
@@ -141,6 +137,21 @@ class SavedVehicles:
                 "detect`, which records where it looked."
             )
 
+    def _match_names(self, scenes: Sequence[str]) -> dict[str, list[str]]:
+        """For each of these scenes that the file names, its names there."""
+        own = list(self._recorded or self._rows)
+        try:
+            positions = match_image_names(own, scenes, self._label)
+        except InputError:
+            if any(scene.samples for scene in self._recorded.values()):
+                return {}  # their pixels will tell namesakes apart
+            raise
+        matched: dict[str, list[str]] = {}
+        for name, position in zip(own, positions, strict=True):
+            if position is not None:
+                matched.setdefault(scenes[position], []).append(name)
+        return matched
+
     def _file_under_recorded_names(self) -> None:
         """A box whose scene was typed in a GIS may spell it another way, or misspell it."""
         known, rows = list(self._recorded), self._rows
@@ -154,11 +165,11 @@ class SavedVehicles:
             self._rows[known[n]] = np.concatenate([self._rows.get(known[n], own[:0]), own])
 
     def _identify(self, scene: Scene, names: Sequence[str]) -> SceneRecord:
-        """The recorded scene with these pixels, by any name. An old record has only names."""
+        """The recorded scene with these pixels, even if renamed. Version 1 has only names."""
         named = [self._recorded[name] for name in names]
         place = (scene.width, scene.height), scene.footprint.simplify(0).wkb
-        same_place = self._by_size.get(place, [])
-        for recorded in [*named, *same_place]:
+        same_place = self._by_place.get(place, [])
+        for recorded in [*named, *(each for each in same_place if each.name not in self._taken)]:
             if recorded.size is None or (recorded in same_place and _is_same(recorded, scene)):
                 return recorded
         if named:

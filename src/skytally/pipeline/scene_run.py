@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -144,7 +145,7 @@ def assemble_result(scene: Scene, passes: list[DetectorPass], models: ModelSet) 
         tuple(dict.fromkeys(masks)),
         scene.crs,
         (scene.width, scene.height),
-        _sample_pixels(scene, found, first),
+        _sample_pixels(scene, first),
     )
     return replace(result, record=record, vehicles=_describe_vehicles(found, scene))
 
@@ -193,19 +194,22 @@ def _detect_in_whole_image(scene: Scene, grid: Grid, detector: Detector) -> Dete
     return chip.on_seen(found).transformed(~grid.transform @ small.transform)
 
 
-def _sample_pixels(scene: Scene, found: Detections, work: DetectorPass) -> tuple[PixelSample, ...]:
-    """Sample round vehicles, where another date differs most; else where the scene was read."""
-    middles = np.reshape([window.rect.corners.mean(0) for window in work.windows], (-1, 2))
-    points = found.centres if len(found) else work.job.grid.to_map(middles)
-    if not work.windows:
-        return ()
-    chosen = points[((np.arange(_SAMPLES) + 0.5) * len(points) / _SAMPLES).astype(int)]
-    size = np.array([scene.width, scene.height])
-    side = np.minimum(size, _SAMPLE_PX)
-    # On the lattice of a file's blocks, so that few are read and near samples become one.
-    corners = (scene.grid().to_pixels(chosen) // _SAMPLE_PX * _SAMPLE_PX).clip(0, size - side)
-    rects = dict.fromkeys(Rect(*map(int, [*corner, *corner + side])) for corner in corners)
-    return tuple(PixelSample(rect, scene.sample(rect).tobytes()) for rect in rects)
+def _sample_pixels(scene: Scene, work: DetectorPass) -> tuple[PixelSample, ...]:
+    """Sample the fullest windows round their vehicles, where another date differs most."""
+    samples, own = [], scene.grid()
+    for window in heapq.nlargest(_SAMPLES, work.windows, lambda w: len(work.results[w].found)):
+        read = Rect.around(own.to_pixels(work.job.grid.to_map(window.rect.corners))).clipped(
+            own.rect
+        )
+        centres = work.results[window].found.centres
+        middle = centres[len(centres) // 2] if len(centres) else window.rect.corners.mean(0)
+        side = np.minimum(read.size, _SAMPLE_PX)
+        corner = (own.to_pixels(work.job.grid.to_map(middle)) - side / 2).clip(
+            read[:2], read[2:] - side
+        )
+        rect = Rect(*map(int, [*corner, *corner + side]))
+        samples.append(PixelSample(rect, scene.sample(rect).tobytes()))
+    return tuple(samples)
 
 
 def _describe_vehicles(found: Detections, scene: Scene) -> Detections:

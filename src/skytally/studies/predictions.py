@@ -20,7 +20,7 @@ from skytally.files.output import staged_file
 from skytally.options import ModelOptions
 from skytally.pipeline.models import ModelSet
 from skytally.pipeline.run import find_vehicles
-from skytally.study.data import digest
+from skytally.studies.data import digest
 from skytally.training.checks import check_trainable
 
 LEAST_CONF = 0.02

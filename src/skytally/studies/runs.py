@@ -14,8 +14,8 @@ from typing import Any
 from skytally.api.train import train
 from skytally.errors import OutputError
 from skytally.files.output import staged_file
-from skytally.study.data import Material, digest
-from skytally.study.file import FORMAT_VERSION, OWN, Model, Study
+from skytally.studies.data import Material, digest
+from skytally.studies.file import FORMAT_VERSION, OWN, Model, Study
 from skytally.training.checks import check_trainable
 
 _RECORD = "study.json"

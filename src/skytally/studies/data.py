@@ -12,7 +12,7 @@ from skytally.datasets import Dataset, read_dataset, split_dataset
 from skytally.datasets.cdsi import consolidate
 from skytally.datasets.classes import map_classes
 from skytally.errors import InputError
-from skytally.study.file import Domain, Matrix
+from skytally.studies.file import Domain, Matrix
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from skytally.evaluation.box_metrics import BoxScores
 from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
 from skytally.evaluation.count_metrics import score_counts
 from skytally.evaluation.ground_truth import labelled_pixels
-from skytally.study.file import STRATEGIES, Study
-from skytally.study.predictions import placed, predictions
-from skytally.study.runs import Trained
+from skytally.studies.file import STRATEGIES, Study
+from skytally.studies.predictions import placed, predictions
+from skytally.studies.runs import Trained
 from skytally.zones import assign_vehicles, read_zones
 
 _THRESHOLDS = np.arange(2, 91) / 100
