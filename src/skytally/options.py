@@ -267,6 +267,101 @@ class DatasetOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TileOptions(Options):
+    """How `dataset tile` slices images."""
+
+    size_px: int = option(640, "--size PX", int, "The side of a tile.")
+    overlap: float = option(
+        0.2, "--overlap SHARE", float, "The least share of a side that neighbouring tiles share."
+    )
+    gsd_m: float | None = option(None, "--gsd M", float, "Resample to this pixel size first.")
+    min_visible: float = option(
+        0.3, "--min-visible SHARE", float, "The share of a label's box that must be on a tile."
+    )
+    keep_empty: float = option(
+        1.0, "--keep-empty SHARE", float, "The share of the tiles without labels to keep."
+    )
+
+    def __post_init__(self) -> None:
+        if self.size_px < 16:
+            raise InputError(f"A tile of {self.size_px} px is too small. Give 16 or more.")
+        _check_range("--overlap", self.overlap, 0, 0.9)
+        _check_range("--gsd", self.gsd_m, 1e-6, 1e6)
+        _check_range("--min-visible", self.min_visible, 0, 1)
+        _check_range("--keep-empty", self.keep_empty, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChipOptions(Options):
+    """Which chips `dataset sample` cuts."""
+
+    count: int = option(100, "--count N", int, "Chips in all, shared evenly among the scenes.")
+    size_px: int = option(512, "--size PX", int, "The side of a chip.")
+    model: PathLike | Detector | None = option(
+        None, "--model MODEL", str, "Pre-label the chips with this model, such as builtin."
+    )
+    conf: float | None = _share(ModelOptions, "conf")
+    keep_empty: bool = option(
+        False, "--keep-empty", bool, "Keep the chips in which the model finds nothing."
+    )
+    max_cloud_percent: float = option(
+        20, "--max-cloud PERCENT", float, "A scene's cloud cover must be under this."
+    )
+    max_gsd_m: float = option(0.5, "--max-gsd M", float, "The coarsest pixel size of a scene.")
+    max_off_nadir_deg: float = option(
+        30, "--max-off-nadir DEGREES", float, "A scene's off-nadir angle must be under this."
+    )
+
+    def __post_init__(self) -> None:
+        _check_range("--size", self.size_px, 16, 8192)
+        if self.count < 1:
+            raise InputError(f"Cannot cut {self.count} chips. Give a --count of 1 or more.")
+        if self.conf is not None and self.model is None:
+            raise InputError("--conf is for a model that pre-labels the chips. Add --model.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(Options):
+    """How `dataset audit` matches one labelling with another."""
+
+    match: Any = option("auto", "--match HOW", str, "auto, horizontal, oriented or distance.")
+    iou: float = option(0.5, "--iou SHARE", float, "The least IoU at which two boxes match.")
+    distance_m: float = option(
+        2.0, "--distance M", float, "The greatest distance, in metres, at which points match."
+    )
+    one_class: bool | None = option(None, "--one-class", bool, "Disregard classes.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedOptions(Options):
+    """How `dataset embed` encodes images."""
+
+    weights: PathLike | None = option(
+        None, "--weights FILE", Path, "Prithvi's checkpoint, in place of downloading it."
+    )
+    per_dataset: int = option(300, "--per-dataset N", int, "The most images of each dataset.")
+    device: str = _share(ModelOptions, "device")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FuseOptions(Options):
+    """How `fuse` makes one set of vehicles from those of several models."""
+
+    method: str = option("nms", "--method NAME", str, "nms, soft-nms, wbf or vote.")
+    iou: float = option(0.5, "--iou SHARE", float, "Boxes that overlap by more are one vehicle.")
+    votes: int | None = option(
+        None, "--votes N", int, "How many models must agree: for vote a majority, for wbf 1."
+    )
+    by_class: bool = option(False, "--by-class", bool, "Never fuse boxes of different classes.")
+    sigma: float | None = option(
+        None, "--sigma WIDTH", float, "For soft-nms: a Gaussian decay in place of the linear one."
+    )
+    min_score: float | None = option(
+        None, "--min-score SCORE", float, "Drop fused boxes under this score."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainOptions(Options):
     """What `train` learns from, and how. None is the architecture's default."""
 

@@ -22,7 +22,11 @@ _SCENE, _LOTS, _TRUTH = "synthetic.tif", "synthetic_lots.geojson", "synthetic_tr
 
 
 def demo(folder: PathLike = "skytally-demo", *, overwrite: bool = False) -> Counts:
-    """Draw a synthetic scene with its lots and true vehicles, count it, and save it all."""
+    """Draw a synthetic scene with its lots and true vehicles, count it, and save it all.
+
+    >>> skytally.demo("another-demo").table["count"].tolist()
+    [130, 34, 28]
+    """
     check_free((f"{folder}/{name}" for name in (_SCENE, _LOTS, _TRUTH, *FILES)), overwrite)
     park = draw_car_park()
     rgb = park.photograph(_GSD_M)

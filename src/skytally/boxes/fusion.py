@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +20,23 @@ from skytally.boxes.overlap import (
     paired_overlap,
     picture_groups,
 )
-from skytally.boxes.suppression import LEAST_SOFT_SCORE, best_first, leaders, nms, soft_nms
-from skytally.boxes.weighted import weighted_clusters
+from skytally.boxes.suppression import (
+    LOWEST_SOFT_SCORE,
+    find_suppressors,
+    nms,
+    order_best_first,
+    soft_nms,
+)
+from skytally.boxes.weighted import find_weighted_clusters
 from skytally.errors import InputError
+from skytally.options import PathLike
+from skytally.results.vehicles import Vehicles
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+
+    Found: TypeAlias = PathLike | Vehicles | Detections | gpd.GeoDataFrame
+
 
 METHODS = ("nms", "soft-nms", "wbf", "vote")
 _GRID_TURN = np.tan(np.radians(5))
@@ -56,22 +71,24 @@ def fuse_detections(
     if sigma is not None and method != "soft-nms":
         raise InputError(f"A sigma means nothing to {method}. Use it with soft-nms.")
     if min_score is not None and not 0 <= min_score <= 1:
-        raise InputError(f"A least score of {min_score} is impossible. Give one from 0 to 1.")
-    pool = _pooled(parts, iou, by_class)
+        raise InputError(f"A lowest score of {min_score} is impossible. Give one from 0 to 1.")
+    pool = _pool_boxes(parts, iou, by_class)
     if method == "nms":
         fused = nms(pool, iou, by_class=by_class)
     elif method == "soft-nms":
-        least = max(pool.score.min(initial=1) if min_score is None else min_score, LEAST_SOFT_SCORE)
+        least = max(
+            pool.score.min(initial=1) if min_score is None else min_score, LOWEST_SOFT_SCORE
+        )
         fused = soft_nms(pool, iou, sigma=sigma, min_score=least, by_class=by_class)
     else:
-        order = best_first(pool.score)
+        order = order_best_first(pool.score)
         pool, model = pool[order], np.repeat(np.arange(len(parts)), list(map(len, parts)))[order]
         shapes = Shapes.of(pool, picture_groups(pool, by_class))
         if method == "vote":
-            leader = leaders(shapes, Criterion(iou))
-            fused = pool.with_columns(votes=_voters(leader, model, len(pool)))
+            leader = find_suppressors(shapes, Criterion(iou))
+            fused = pool.with_columns(votes=_count_voters(leader, model, len(pool)))
         else:
-            fused = _averaged(pool, shapes, model, len(parts), iou)
+            fused = _average_clusters(pool, shapes, model, len(parts), iou)
         needed = votes or (len(parts) // 2 + 1 if method == "vote" else 1)
         fused = fused[fused.columns["votes"] >= needed]
     return fused[fused.score >= min_score] if min_score else fused
@@ -88,7 +105,7 @@ def check_fusion(models: int, method: str, iou: float = 0.5, votes: int | None =
         raise InputError(f"{votes} votes cannot come from {models} models. Give 1 to {models}.")
 
 
-def _pooled(parts: Sequence[Detections], iou: float, by_class: bool) -> Detections:
+def _pool_boxes(parts: Sequence[Detections], iou: float, by_class: bool) -> Detections:
     filled = [part for part in parts if len(part)]
     if not filled:
         return Detections.concat(parts[:1])
@@ -105,7 +122,7 @@ def _pooled(parts: Sequence[Detections], iou: float, by_class: bool) -> Detectio
     kinds = [_is_horizontal(corners) for corners in np.split(pool.corners, ends)]
     if len(set(kinds)) == 1:
         return pool
-    return _outlined(pool, np.repeat(kinds, [len(part) for part in filled]), iou, by_class)
+    return _borrow_outlines(pool, np.repeat(kinds, [len(part) for part in filled]), iou, by_class)
 
 
 def _is_horizontal(corners: Floats) -> bool:
@@ -114,7 +131,7 @@ def _is_horizontal(corners: Floats) -> bool:
     return bool((np.minimum(*sides.T) <= _GRID_TURN * np.maximum(*sides.T)).all())
 
 
-def _outlined(
+def _borrow_outlines(
     pool: Detections, horizontal: NDArray[np.bool_], iou: float, by_class: bool
 ) -> Detections:
     """Give each horizontal box the outline of the oriented box whose bounds it is.
@@ -126,14 +143,14 @@ def _outlined(
     fits = on_bounds > paired_overlap(pool[rows[i]], outlines[j])
     if by_class:
         fits &= pool.class_id[rows[i]] == outlines.class_id[j]
-    ranked = np.flatnonzero(fits)[best_first(on_bounds[fits])]
+    ranked = np.flatnonzero(fits)[order_best_first(on_bounds[fits])]
     best = ranked[np.unique(i[ranked], return_index=True)[1]]
     corners = pool.corners.copy()
     corners[rows[i[best]]] = outlines.corners[j[best]]
-    return _reshaped(pool, corners)
+    return _replace_corners(pool, corners)
 
 
-def _reshaped(found: Detections, corners: Floats) -> Detections:
+def _replace_corners(found: Detections, corners: Floats) -> Detections:
     columns = {name: values for name, values in found.columns.items() if name not in _MEASUREMENTS}
     return replace(found, corners=corners, columns=columns)
 
@@ -145,7 +162,7 @@ def _pictures_share_ground(found: Detections, column: str) -> bool:
     return any(len(i) for i, _ in Sweep(extents(found.centres, picture)))
 
 
-def _voters(cluster: Indices, model: Indices, clusters: int) -> Indices:
+def _count_voters(cluster: Indices, model: Indices, clusters: int) -> Indices:
     """How many different models have a box in each cluster."""
     voters = np.zeros(clusters, np.intp)
     for number in range(model.max(initial=-1) + 1):
@@ -153,12 +170,33 @@ def _voters(cluster: Indices, model: Indices, clusters: int) -> Indices:
     return voters
 
 
-def _averaged(
+def _average_clusters(
     ranked: Detections, shapes: Shapes, model: Indices, models: int, iou: float
 ) -> Detections:
-    cluster, corners = weighted_clusters(shapes, ranked.score, iou)
-    voters = _voters(cluster, model, len(corners))
+    cluster, corners = find_weighted_clusters(shapes, ranked.score, iou)
+    voters = _count_voters(cluster, model, len(corners))
     score = np.bincount(cluster, ranked.score) / np.bincount(cluster) * voters / models
     best = ranked[np.unique(cluster, return_index=True)[1]]
-    fused = replace(_reshaped(best, corners), score=score).with_columns(votes=voters)
-    return fused[best_first(score)]
+    fused = replace(_replace_corners(best, corners), score=score).with_columns(votes=voters)
+    return fused[order_best_first(score)]
+
+
+def check_image_names(parts: Sequence[Detections]) -> None:
+    """Two names for one picture would leave every vehicle in it counted twice."""
+    for column in PICTURE_COLUMNS:
+        named = [part for part in parts if column in part.columns and len(part)]
+        names = [set(part.columns[column].tolist()) for part in named]
+        for index, (part, own) in enumerate(zip(named, names, strict=True)):
+            others = named[:index] + named[index + 1 :]
+            shared = any(own & other for other in names[:index] + names[index + 1 :])
+            if not shared and (other := next((o for o in others if _bounds_meet(part, o)), None)):
+                a, b = part.columns[column][0], other.columns[column][0]
+                raise InputError(
+                    f"The inputs cover the same ground but share no {column}: one has {a!r}, "
+                    f"another {b!r}. If these are one picture, give it one name in both."
+                )
+
+
+def _bounds_meet(first: Detections, second: Detections) -> bool:
+    a, b = first.corners, second.to_crs(first.crs).corners
+    return bool(np.all((a.min((0, 1)) <= b.max((0, 1))) & (b.min((0, 1)) <= a.max((0, 1)))))

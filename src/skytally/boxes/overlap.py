@@ -31,7 +31,7 @@ class Overlaps(NamedTuple):
     value: Floats
 
     @classmethod
-    def joined(cls, chunks: Iterable[Overlaps]) -> Overlaps:
+    def concat(cls, chunks: Iterable[Overlaps]) -> Overlaps:
         none = cls(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))
         i, j, value = zip(none, *chunks, strict=True)
         return cls(np.concatenate(i), np.concatenate(j), np.concatenate(value))
@@ -48,7 +48,7 @@ def paired_overlap(first: Detections, second: Detections, metric: Metric = "iou"
 def overlaps_within(found: Detections, above: float = 0.0, metric: Metric = "iou") -> Overlaps:
     """The pairs i < j in one picture that overlap by more than `above`."""
     criterion, shapes = Criterion(above, metric), Shapes.of(found, picture_groups(found))
-    return Overlaps.joined(criterion.passing(criterion.sweep(shapes), shapes, shapes))
+    return Overlaps.concat(criterion.passing(criterion.sweep(shapes), shapes, shapes))
 
 
 def overlaps_between(
@@ -60,7 +60,7 @@ def overlaps_between(
     """
     groups = picture_groups(Detections.concat([first, second]))
     a, b = Shapes.of(first, groups[: len(first)]), Shapes.of(second, groups[len(first) :])
-    return Overlaps.joined(Criterion(above, metric).between(a, b))
+    return Overlaps.concat(Criterion(above, metric).between(a, b))
 
 
 def picture_groups(found: Detections, by_class: bool = False) -> Indices:

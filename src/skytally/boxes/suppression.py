@@ -17,7 +17,7 @@ from skytally.boxes.neighbours import Sweep
 from skytally.boxes.overlap import Criterion, Metric, Overlaps, Shapes, picture_groups
 from skytally.errors import InputError
 
-LEAST_SOFT_SCORE = 0.001
+LOWEST_SOFT_SCORE = 0.001
 _COMPARISONS_PER_BOX = 12
 
 
@@ -29,9 +29,9 @@ def nms(
     Of equal scores the earlier wins. Boxes of different pictures are kept apart; those of
     different classes only with `by_class`, since one vehicle given two names is one vehicle.
     """
-    order = best_first(found.score)
+    order = order_best_first(found.score)
     shapes = Shapes.of(found, picture_groups(found, by_class))[order]
-    kept = leaders(shapes, Criterion(iou, metric)) == np.arange(len(found))
+    kept = find_suppressors(shapes, Criterion(iou, metric)) == np.arange(len(found))
     return found[order[kept]]
 
 
@@ -40,7 +40,7 @@ def soft_nms(
     iou: float = 0.5,
     *,
     sigma: float | None = None,
-    min_score: float = LEAST_SOFT_SCORE,
+    min_score: float = LOWEST_SOFT_SCORE,
     by_class: bool = False,
 ) -> Detections:
     """Lower the scores of boxes that overlap a better one, and drop those under `min_score`.
@@ -50,8 +50,8 @@ def soft_nms(
     """
     if sigma is not None and not 0 < sigma <= 1:
         raise InputError(f"A sigma of {sigma} is out of range. Give one above 0, up to 1.")
-    if not LEAST_SOFT_SCORE <= min_score <= 1:
-        raise InputError(f"A least score of {min_score} is out of range. Give 0.001 to 1.")
+    if not LOWEST_SOFT_SCORE <= min_score <= 1:
+        raise InputError(f"A lowest score of {min_score} is out of range. Give 0.001 to 1.")
 
     def decay(overlap: Floats) -> Floats:
         return 1 - overlap if sigma is None else np.exp(-(overlap**2) / sigma)
@@ -61,8 +61,8 @@ def soft_nms(
     score, kept = found.score.copy(), np.zeros(len(found), bool)
     size = len(found)
     while len(waiting := np.flatnonzero(~kept & (score >= min_score))):
-        waiting = waiting[best_first(score[waiting])]
-        size, pairs = _head(shapes, waiting, criterion, size)
+        waiting = waiting[order_best_first(score[waiting])]
+        size, pairs = _pair_head(shapes, waiting, criterion, size)
         # A box that sinks below the best one outside the head has to wait for that one.
         floor = score[waiting[size]] if size < len(waiting) else min_score
         factors = pairs._replace(value=decay(pairs.value))
@@ -76,19 +76,19 @@ def soft_nms(
             np.multiply.at(score, rest[j], decay(value))
         size *= 8
     survivors = np.flatnonzero(kept)
-    return replace(found, score=score)[survivors[best_first(score[survivors])]]
+    return replace(found, score=score)[survivors[order_best_first(score[survivors])]]
 
 
-def best_first(score: Floats) -> Indices:
+def order_best_first(score: Floats) -> Indices:
     return np.argsort(-score, kind="stable")
 
 
-def leaders(shapes: Shapes, criterion: Criterion) -> Indices:
+def find_suppressors(shapes: Shapes, criterion: Criterion) -> Indices:
     """For boxes in order of rank, the first kept box that suppresses each; a kept box, itself."""
     leader = np.arange(len(shapes))
     waiting, size = leader.copy(), len(shapes)
     while len(waiting):
-        size, pairs = _head(shapes, waiting, criterion, size)
+        size, pairs = _pair_head(shapes, waiting, criterion, size)
         head, rest = waiting[:size], waiting[size:]
         leader[head] = head[_settle(size, pairs)]
         if len(rest):
@@ -99,12 +99,14 @@ def leaders(shapes: Shapes, criterion: Criterion) -> Indices:
     return leader
 
 
-def _head(shapes: Shapes, rows: Indices, criterion: Criterion, most: int) -> tuple[int, Overlaps]:
-    head, sweep = affordable_head(shapes, rows, criterion, most)
-    return len(head), Overlaps.joined(criterion.passing(sweep, head, head))
+def _pair_head(
+    shapes: Shapes, rows: Indices, criterion: Criterion, most: int
+) -> tuple[int, Overlaps]:
+    head, sweep = take_affordable_head(shapes, rows, criterion, most)
+    return len(head), Overlaps.concat(criterion.passing(sweep, head, head))
 
 
-def affordable_head(
+def take_affordable_head(
     shapes: Shapes, rows: Indices, criterion: Criterion, most: int
 ) -> tuple[Shapes, Sweep]:
     """As many of the first `rows` as have few enough pairs to list, and the sweep for those."""
@@ -119,17 +121,17 @@ def affordable_head(
 
 
 def _settle(size: int, pairs: Overlaps) -> Indices:
-    """`leaders`, given every pair that overlaps enough."""
+    """`find_suppressors`, given every pair that overlaps enough."""
     leader, suppressed = np.arange(size), np.zeros(size, bool)
     suppressed[pairs.j] = True
     # Boxes that nothing outranks are kept, which settles most pairs at a stroke.
     sure = ~suppressed[pairs.i]
     suppressed[:] = False
     suppressed[pairs.j[sure]] = True
-    doubtful = np.flatnonzero(~sure & ~suppressed[pairs.i] & ~suppressed[pairs.j])
-    doubtful = doubtful[np.argsort(pairs.i[doubtful])]
+    unsettled = np.flatnonzero(~sure & ~suppressed[pairs.i] & ~suppressed[pairs.j])
+    unsettled = unsettled[np.argsort(pairs.i[unsettled])]
     flags = suppressed.data
-    for better, worse in zip(pairs.i[doubtful].tolist(), pairs.j[doubtful].tolist(), strict=True):
+    for better, worse in zip(pairs.i[unsettled].tolist(), pairs.j[unsettled].tolist(), strict=True):
         if not flags[better]:
             flags[worse] = True
     stands = ~suppressed[pairs.i]

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
 from skytally.boxes.groups import Indices, run_starts
-from skytally.boxes.neighbours import Sweep, joined
+from skytally.boxes.neighbours import Sweep, _concat_pairs
 from skytally.boxes.overlap import Criterion, Overlaps, Shapes
-from skytally.boxes.suppression import affordable_head, leaders
+from skytally.boxes.suppression import find_suppressors, take_affordable_head
 
 _Complex = NDArray[np.complex128]
 
@@ -28,7 +28,7 @@ _LEAST_IOU_TO_PAIR = 0.4
 """Under this, a mean can reach a box that is near none of its parts."""
 
 
-def weighted_clusters(shapes: Shapes, score: Floats, iou: float) -> tuple[Indices, Floats]:
+def find_weighted_clusters(shapes: Shapes, score: Floats, iou: float) -> tuple[Indices, Floats]:
     """For boxes best first: each box's cluster, numbered from 0, and each cluster's corners."""
     founder, criterion = np.arange(len(shapes)), Criterion(iou)
     tangled = _pair_off(shapes, criterion, founder)
@@ -53,7 +53,7 @@ def _pair_off(shapes: Shapes, criterion: Criterion, founder: Indices) -> Indices
     near = Criterion(criterion.above / 2).sweep(shapes)
     if criterion.above < _LEAST_IOU_TO_PAIR or near.work > _STEPS_PER_BOX * len(shapes):
         return founder.copy()
-    i, j = joined(near)
+    i, j = _concat_pairs(near)
     tangled = np.bincount(np.concatenate([i, j]), minlength=len(shapes)) > 1
     knot = tangled[i] | tangled[j]
     tangled[i[knot]] = tangled[j[knot]] = True
@@ -118,7 +118,10 @@ class _Clusters:
     def fill(self) -> Indices:
         """Each box's founder. A heap is taken in batches, each as large as all before it."""
         boxes = np.arange(len(self.shapes))
-        start, stop = 0, len(affordable_head(self.shapes, boxes, self.criterion, len(boxes))[0])
+        start, stop = (
+            0,
+            len(take_affordable_head(self.shapes, boxes, self.criterion, len(boxes))[0]),
+        )
         while start < len(boxes):
             self._add(boxes[start:stop])
             start, stop = stop, stop * 2
@@ -129,7 +132,7 @@ class _Clusters:
         if len(known):
             self._choose(batch, self._history(batch[:0], known))
         free = batch[self.founder[batch] == batch]
-        self.founder[free] = free[leaders(self.shapes[free], self.criterion)]
+        self.founder[free] = free[find_suppressors(self.shapes[free], self.criterion)]
 
         budget = _STEPS_PER_BOX * len(batch) + _FREE_STEPS
         history, doubtful = self._history(batch, known), batch
@@ -143,7 +146,7 @@ class _Clusters:
             changed[before[moved]] = changed[self.founder[doubtful[moved]]] = True
             members = batch[changed[self.founder[batch]]]
             update = self._history(members, known[changed[known]])
-            history = _merged(history, ~changed[history.founder], update)
+            history = _merge_history(history, ~changed[history.founder], update)
             near = [batch[i] for i, _ in self._sweep(batch, update)[0]]
             doubtful = np.unique(np.concatenate([members, *near]))
         _add_at(self.sums, self.founder[batch], self.means.terms(batch, self.founder[batch]))
@@ -200,7 +203,7 @@ def _keep_best(best: Floats, choice: Indices, offers: Overlaps, criterion: Crite
     np.minimum.at(choice, i[wins], j[wins])
 
 
-def _merged(history: _History, kept: NDArray[np.bool_], update: _History) -> _History:
+def _merge_history(history: _History, kept: NDArray[np.bool_], update: _History) -> _History:
     rows = np.concatenate([np.flatnonzero(kept), len(kept) + np.arange(len(update.time))])
     founder = np.concatenate([history.founder, update.founder])
     rows = rows[np.argsort(founder[rows], kind="stable")]

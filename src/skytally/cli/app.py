@@ -14,7 +14,6 @@ from skytally.cli import (
     count,
     dataset,
     evaluate,
-    fuse,
     pansharpen,
     study,
     train,
@@ -53,7 +52,7 @@ def build_app() -> typer.Typer:
         "count": count.count,
         "detect": count.detect,
         "calibrate": calibrate.command,
-        "fuse": fuse.command,
+        "fuse": count.fuse,
         "compare": compare.command,
         "pansharpen": pansharpen.command,
         "train": train.command,
@@ -87,14 +86,17 @@ def main() -> None:
         raise
 
 
-_FILES = {"FILE", "TABLE", "DIR", "DATASET", "PATH", "MODEL"}
-
-
 class StrictCommand(TyperCommand):
+    """Refuses a flag of one value that is given twice, where Click would drop the first."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = [word.partition("=")[0] for word in args]
         for option in self.params:
-            is_one_file = not option.multiple and option.metavar in _FILES
-            if is_one_file and sum(map(flags.count, option.opts)) > 1 and option.opts[0][0] == "-":
+            is_single = option.opts[0].startswith("-") and not option.multiple
+            if (
+                is_single
+                and sum(map(flags.count, option.opts)) > 1
+                and not getattr(option, "is_flag", False)
+            ):
                 raise InputError(f"{option.opts[0]} takes one value, and was given several.")
         return super().parse_args(ctx, args)

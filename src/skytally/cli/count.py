@@ -1,16 +1,16 @@
-"""The analyst's commands: `demo`, `count` and `detect`."""
+"""The commands that find and count vehicles: `demo`, `count`, `detect` and `fuse`."""
 
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from skytally.cli.flags import OutputFile, OutputFolder, Overwrite, Scenes, add_flags
 from skytally.cli.process import load_writer_alone, prepare_for_scanning
 from skytally.cli.terminal import print_table, printable
 from skytally.errors import ImageryError
-from skytally.options import ImageryOptions, ModelOptions, RunOptions, ZoneOptions
+from skytally.options import FuseOptions, ImageryOptions, ModelOptions, RunOptions, ZoneOptions
 
 if TYPE_CHECKING:
     from skytally.results.vehicles import Vehicles
@@ -85,6 +85,20 @@ def detect(
         load_writer_alone()
     vehicles.save(output, overwrite=overwrite)
     _finish(vehicles, f"{vehicles!r}: {output}", progress)
+
+
+@add_flags(FuseOptions)
+def fuse(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Vehicles, a file per model.")],
+    output: OutputFile,
+    overwrite: Overwrite = False,
+    **options: Any,
+) -> None:
+    """Fuse the vehicles that several models found."""
+    from skytally.api.fuse import fuse
+
+    fused = fuse(files, output, overwrite=overwrite, **options)
+    print(f"Wrote {len(fused):,} vehicles to {output}", file=sys.stderr)
 
 
 def _finish(vehicles: "Vehicles", message: str, progress: Path) -> None:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from skytally.report.cells import format_cell
+from skytally.report.page import format_cell
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -68,7 +68,7 @@ class Candidates:
         least: float,
     ) -> Candidates:
         labels, boxes = shapes
-        i, j, of_smaller = Overlaps.joined(Criterion(least * 0.999, "ios").between(boxes, labels))
+        i, j, of_smaller = Overlaps.concat(Criterion(least * 0.999, "ios").between(boxes, labels))
         inside = of_smaller * np.minimum(labels.area[j] / boxes.area[i], 1)
         fit = np.where(crowd[j], inside, Criterion(0).measure(boxes, i, labels, j))
         return cls._ordered(truth, found, i, j, fit, inside, crowd, by_distance=False)
@@ -83,7 +83,7 @@ class Candidates:
             specks = Detections.from_xyxy(np.hstack([centres, centres + most / 1000]))
             regions = np.flatnonzero(crowd)
             shapes = Shapes.of(specks, images[0]), Shapes.of(truth, images[1])[regions]
-            within = Overlaps.joined(Criterion(0.5, "ios").between(*shapes))
+            within = Overlaps.concat(Criterion(0.5, "ios").between(*shapes))
             i, j = np.append(i, within.i), np.append(j, regions[within.j])
             fit = np.append(fit, np.zeros(len(within.i)))
         return cls._ordered(truth, found, i, j, fit, fit, crowd, by_distance=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -29,8 +30,6 @@ from skytally.results.scene import SceneResult
 from skytally.results.vehicles import load_vehicles
 
 USUAL_CONF = 0.25
-_SAME_BRIGHTNESS = 0.015
-"""A copy saved as JPEG stays within this share of a sample's brightness; another date does not."""
 
 
 class SavedVehicles:
@@ -67,9 +66,6 @@ class SavedVehicles:
         self._recorded = (
             {scene.name: scene for scene in self._record.scenes} if self._record else {}
         )
-        self._by_place: dict[object, list[SceneRecord]] = {}
-        for scene in self._recorded.values():
-            self._by_place.setdefault((scene.size, scene.footprint), []).append(scene)
         if self._recorded:
             self._file_under_recorded_names()
 
@@ -167,10 +163,14 @@ class SavedVehicles:
     def _identify(self, scene: Scene, names: Sequence[str]) -> SceneRecord:
         """The recorded scene with these pixels, even if renamed. Version 1 has only names."""
         named = [self._recorded[name] for name in names]
-        place = (scene.width, scene.height), scene.footprint.simplify(0).wkb
-        same_place = self._by_place.get(place, [])
-        for recorded in [*named, *(each for each in same_place if each.name not in self._taken)]:
-            if recorded.size is None or (recorded in same_place and _is_same(recorded, scene)):
+        unclaimed = (each for each in self._recorded.values() if each.name not in self._taken)
+        footprint = scene.footprint
+        for recorded in chain(named, unclaimed):
+            if recorded.size is None and recorded in named:
+                return recorded
+            if recorded.lies_at((scene.width, scene.height), footprint) and _is_same(
+                recorded, scene
+            ):
                 return recorded
         if named:
             raise InputError(
@@ -239,8 +239,5 @@ def _number_scene_names(found: Detections) -> tuple[list[str], Indices]:
 
 
 def _is_same(recorded: SceneRecord, scene: Scene) -> bool:
-    for sample in recorded.samples:
-        then, now = np.frombuffer(sample.means, "<f4"), scene.sample(Rect(*sample.rect)).ravel()
-        if np.abs(now - then).max() > _SAME_BRIGHTNESS * np.abs(then).mean():
-            return False
-    return bool(recorded.samples)
+    samples = recorded.samples
+    return bool(samples) and all(each.matches(scene.sample(Rect(*each.rect))) for each in samples)

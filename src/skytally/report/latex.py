@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from skytally.report.cells import format_cell
 from skytally.report.headings import DECIMALS, HEADINGS
+from skytally.report.page import format_cell
 
 FILE = "tables.tex"
 _FITTED = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 from functools import cache
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-import jinja2
-
-from skytally.report.cells import format_cell
-
 if TYPE_CHECKING:
+    import jinja2
     from matplotlib.figure import Figure
 
 
@@ -32,6 +31,8 @@ def figure_uri(figure: Figure) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("skytally.report"),
         autoescape=True,
@@ -41,3 +42,16 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters["cell"] = format_cell
     return environment
+
+
+def format_cell(value: object, decimals: int | None = None) -> str:
+    """A value as a table shows it: empty if missing, and with the digits that matter."""
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        number = float(value)
+        if math.isnan(number):
+            return ""
+        if decimals is not None:
+            return f"{number:.{decimals}f}"
+        whole = abs(number) >= 1000 or number.is_integer()
+        return f"{number:.0f}" if whole else f"{number:.3g}" if abs(number) < 1 else f"{number:.4g}"
+    return "" if value is None or str(value) in {"<NA>", "NaT"} else str(value)

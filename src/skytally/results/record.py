@@ -1,7 +1,7 @@
 """The record that saved vehicles carry: which imagery they came from, and which ground was seen.
 
-Without it, ground where nobody looked could not be told from ground with no vehicles. This module
-is the stored format; version 1 held only the scenes' names.
+Without it, ground where nobody looked could not be told from ground with no vehicles. These classes
+are the stored format. Version 1 held only the scenes' names.
 """
 
 from __future__ import annotations
@@ -9,12 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from skytally.errors import InputError
 
 FORMAT_VERSION = 2
 RECORD_KEY = "skytally"
+_SAME_BRIGHTNESS = 0.015
+"""A copy saved as JPEG stays within this share of a sample's brightness; another date does not."""
 
 
 class PixelSample(msgspec.Struct, frozen=True):
@@ -27,6 +31,11 @@ class PixelSample(msgspec.Struct, frozen=True):
 
     rect: tuple[int, int, int, int]
     means: bytes
+
+    def matches(self, means: NDArray[np.float32]) -> bool:
+        """Whether `Scene.sample` of the same rectangle shows the same imagery."""
+        own = np.frombuffer(self.means, "<f4")
+        return bool(np.abs(means.ravel() - own).max() <= _SAME_BRIGHTNESS * np.abs(own).mean())
 
 
 class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,6 +61,14 @@ class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     footprint: bytes | None = None
     masked: bytes | None = None
     zones: bytes | None = None
+
+    def lies_at(self, size: tuple[int, int] | None, footprint: shapely.Geometry) -> bool:
+        """Whether it has this size and, to a tenth of a pixel, this place."""
+        if self.size is None or self.size != size:
+            return False
+        own = shapely.from_wkb(self.footprint)
+        tenth_px = own.envelope.length / sum(self.size) / 20
+        return bool(np.allclose(own.bounds, footprint.bounds, rtol=0, atol=tenth_px))
 
     def searched_ground(self) -> shapely.Geometry | None:
         """The ground on which every vehicle found was kept; None in a record of version 1."""
@@ -99,10 +116,8 @@ def combine_records(records: Sequence[VehicleRecord]) -> VehicleRecord | None:
         first = scenes.setdefault(scene.name, scene)
         if first is scene or scene.size is None:
             continue
-        if first.size is not None and (first.date, first.footprint) != (
-            scene.date,
-            scene.footprint,
-        ):
+        place = scene.size, shapely.from_wkb(scene.footprint)
+        if first.size and (first.date != scene.date or not first.lies_at(*place)):
             raise InputError(f"The inputs have different scenes called {scene.name}. Fuse one's.")
         masked = [
             shapely.make_valid(shapely.from_wkb(s.masked)) for s in (first, scene) if s.masked
