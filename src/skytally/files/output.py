@@ -1,42 +1,66 @@
-"""Writing output, so that it appears whole or not at all."""
+"""Writing output, so that it appears whole or not at all, and costs the user no file.
+
+With `overwrite`, only what skytally wrote is replaced or removed, and never an input. An output
+folder has a manifest of those files; others are recognised by `signatures`.
+"""
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
+import sqlite3
 import tempfile
+import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skytally.errors import OutputError
-from skytally.options import PathLike
+from skytally.files.signatures import Signatures, is_dataset_file
+from skytally.options import Options, PathLike
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-import warnings
+
+MANIFEST = ".written-by-skytally"
+_MANIFEST_VERSION = 1
+_MODEL_SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth")
+_SQLITE_LOGS = ("-wal", "-shm")
 
 
 def check_free(paths: Iterable[PathLike], overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuse to replace an input, or anything unasked. Call it before long work, too."""
-    read = {path.resolve() for path in input_paths(*inputs)}
-    for path in paths:
-        if Path(path).resolve() in read:
-            raise OutputError(f"{path} is an input, and would be replaced. Write elsewhere.")
-        if not overwrite and Path(path).exists():
-            raise OutputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    """Refuse, before long work, files and folders that could not be written after it."""
+    targets, inputs = list(map(Path, paths)), list(inputs)
+    for folder in dict.fromkeys(path.parent for path in targets):
+        with _report_write_errors(folder):
+            nearest = next(p for p in (folder, *folder.parents) if p.is_symlink() or p.exists())
+            tempfile.TemporaryFile(dir=nearest).close()
+            _clear_dead_scratch(folder)
+            earlier = _EarlierOutput(folder, overwrite, inputs)
+            for path in (path for path in targets if path.parent == folder):
+                own = earlier.claim(path.name)
+                # Beside our own files in a folder, the user's can stay. Our edited ones cannot.
+                if edited := earlier.edited or (not own and not _is_empty(path) and [path]):
+                    raise _not_ours(edited[0])
 
 
 def input_paths(*arguments: object) -> list[Path]:
     """The files and folders that a command's arguments name, as absolute paths."""
     paths = []
     for given in arguments:
-        if isinstance(given, Mapping | list | tuple):
-            paths += input_paths(*(given.values() if isinstance(given, Mapping) else given))
-        elif isinstance(given, str | os.PathLike) and os.path.exists(given):  # noqa: PTH110
-            paths.append(Path(given).absolute())
+        if isinstance(given, Mapping | Options):
+            paths += input_paths(*(given if isinstance(given, Mapping) else vars(given)).values())
+        elif isinstance(given, list | tuple | set):
+            paths += input_paths(*given)
+        elif isinstance(given, str | os.PathLike):
+            text = os.fspath(given)  # it may be CONFIG.py,CHECKPOINT.pth
+            named = dict.fromkeys([text, *map(str.strip, text.split(","))])
+            paths += [Path(name).absolute() for name in filter(os.path.exists, named)]
     return paths
 
 
@@ -49,29 +73,12 @@ def staged_folder(
 ) -> Iterator[Path]:
     """Yield a scratch folder whose entries move into `folder` once all are written.
 
-    An entry replaces its namesake whole. Whatever else `folder` holds is left alone, and an
-    error or interrupt at any point leaves it as it was. With `overwrite`, the `superseded`
-    entries of earlier output go too, whether or not they are written again.
+    An entry replaces our own files under its name; with `overwrite`, those under the `superseded`
+    names go too. All else stays, and an error, interrupt or kill leaves the folder as it was.
     """
-    target = Path(folder)
-    created = not target.exists()
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".skytally-", dir=target) as scratch:
-            new, old = Path(scratch, "new"), Path(scratch, "old")
-            new.mkdir()
-            old.mkdir()
-            yield new
-            check_free((target / entry.name for entry in new.iterdir()), overwrite, inputs)
-            _swap(new, target, old, superseded if overwrite else ())
-    except OSError as error:
-        if error.filename and target.absolute() not in _lineage(error.filename):
-            raise
-        cause = error.strerror or error
-        raise OutputError(f"Cannot write to {target}: {cause}. Nothing was replaced.") from error
-    finally:
-        if created and target.is_dir() and not any(target.iterdir()):
-            target.rmdir()
+    with _open_scratch(target := Path(folder)) as new:
+        yield new
+        _replace(new, _EarlierOutput(target, overwrite, inputs), superseded, add_manifest=True)
 
 
 @contextmanager
@@ -79,42 +86,231 @@ def staged_file(
     path: PathLike, overwrite: bool = False, inputs: Sequence[object] = ()
 ) -> Iterator[Path]:
     """Yield a scratch path of the same name, which becomes `path` once it is written."""
-    target = Path(path)
-    if target.is_dir():
+    if (target := Path(path)).is_dir():
         raise OutputError(f"{target} is a folder. Give a file name.")
     check_free([target], overwrite, inputs)
-    with staged_folder(target.parent, overwrite) as scratch:
-        yield scratch / target.name
+    with _open_scratch(target.parent) as new:
+        yield new / target.name
+        earlier = _EarlierOutput(target.parent, overwrite, inputs)
+        _replace(new, earlier, (), add_manifest=target.name in earlier.stamps)
 
 
 @contextmanager
 def working_file(path: Path) -> Iterator[Path]:
     """As `staged_file`, for a cache or checkpoint of skytally's own, which is always replaced."""
-    with staged_file(path, overwrite=True) as scratch:
-        yield scratch
+    with _open_scratch(path.parent) as new:
+        yield new / path.name
+        (new / path.name).replace(path)
 
 
-def _lineage(filename: str) -> list[Path]:
-    path = Path(filename).absolute()
-    return [path, *path.parents]
+class _EarlierOutput:
+    """What a folder holds of skytally's, and whether it may go. Names are paths within it.
+
+    Attributes:
+        stamps: The manifest: the `_stamp` of each file, as it was written.
+        edited: The files met so far that are in the manifest, and have changed since.
+    """
+
+    def __init__(self, folder: Path, overwrite: bool, inputs: Iterable[object]) -> None:
+        self.folder, self.overwrite, self._inputs = folder, overwrite, list(inputs)
+        self.stamps: dict[str, str] = {}
+        self.edited: list[Path] = []
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            if manifest["format_version"] > _MANIFEST_VERSION:
+                raise OutputError(f"{folder} is from a later skytally. Upgrade or write elsewhere.")
+            self.stamps = dict(manifest["files"])
+
+    def claim(self, name: str) -> list[str]:
+        """Our own parts of an entry that is to be written, if they may be replaced."""
+        path = self.folder / name
+        if self.is_input(name):
+            raise OutputError(f"{path} is an input, and would be replaced. Write elsewhere.")
+        own = self.find_own(name) if path.exists() else []
+        if not self.overwrite and (own or (path.is_file() and _is_empty(path))):
+            raise OutputError(f"{path} exists. Choose another name, or pass --overwrite.")
+        return own
+
+    def is_input(self, name: str) -> bool:
+        """Whether the entry is an input by any path, holds one, or is read with this folder."""
+        if not (path := self.folder / name).exists():
+            return False
+        read, holders = self._read
+        is_data = path.is_dir() and not name.startswith("report_")
+        is_data = is_data or path.suffix in _MODEL_SUFFIXES or is_dataset_file(path)
+        return _identify(path) in read | holders or (is_data and _identify(self.folder) in read)
+
+    @cached_property
+    def _read(self) -> tuple[set[object], set[object]]:
+        """The identities of the inputs, and of the folders above them."""
+        read = [path.resolve() for path in input_paths(self._inputs)]
+        holders = {parent for path in read for parent in path.parents}
+        return set(map(_identify, read)), set(map(_identify, holders))
+
+    def find_own(self, name: str) -> list[str]:
+        """The entry, if all of it is ours; else those of its files and folders that are."""
+        signatures = Signatures(self.folder, self.stamps)
+
+        def search(name: str, entry: Path | os.DirEntry[str]) -> list[str]:
+            if entry.is_symlink() or not (entry.is_file() or entry.is_dir()):
+                return []
+            if entry.is_dir():
+                inner = {f"{name}/{each.name}": each for each in os.scandir(entry)}
+                own = [part for pair in inner.items() for part in search(*pair)]
+                return [name] if own and own == list(inner) else own
+            # A GIS changes a GeoPackage just by opening it, so its layers decide.
+            if name not in self.stamps or name.endswith(".gpkg"):
+                return [name] if signatures.is_own(name) else []
+            if _stamp(entry) == self.stamps[name]:
+                return [name]
+            self.edited += [] if _is_empty(Path(entry)) else [Path(entry)]
+            return []
+
+        return search(name, self.folder / name)
 
 
-def _swap(new: Path, target: Path, old: Path, superseded: Iterable[str]) -> None:
-    written = sorted(entry.name for entry in new.iterdir())
-    moves = [
-        (target / name, old / name) for name in {*written, *superseded} if (target / name).exists()
-    ]
-    moves += [(new / name, target / name) for name in written]
-    started = []
+def _identify(path: Path) -> object:
+    """The same for a file by any name: through a link, or in another case."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _stamp(path: PathLike) -> str:
+    """The size and a checksum: of the whole of a table or label file, or of another's start."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        content = file.read(-1 if file.name.endswith((".csv", ".txt")) else 1 << 16)
+        return f"{file.seek(0, os.SEEK_END)} {zlib.crc32(content):08x}"
+
+
+def _is_empty(path: Path) -> bool:
+    """Whether nothing is there but, at most, an empty file or a folder with nothing in it."""
+    if path.is_symlink() or not path.exists():
+        return not path.is_symlink()
+    if path.is_dir():
+        return not path.suffix and not any(path.iterdir())
+    return path.is_file() and not path.stat().st_size
+
+
+def _not_ours(path: Path) -> OutputError:
+    return OutputError(
+        f"{path} exists, and is not as skytally wrote it, so even --overwrite does not replace it. "
+        "Move it, or write elsewhere."
+    )
+
+
+def _replace(
+    new: Path, earlier: _EarlierOutput, superseded: Iterable[str], add_manifest: bool
+) -> None:
+    """Move the earlier output out and the new in, after noting the moves for `_undo_moves`."""
+    folder, written = earlier.folder, sorted(entry.name for entry in new.iterdir())
+    outgoing = {own for name in written for own in earlier.claim(name)}
+    for name in set(superseded) - set(written) if earlier.overwrite else ():
+        outgoing.update(() if earlier.is_input(name) else earlier.find_own(name))
+    # SQLite would apply the old file's log to the new one.
+    logs = {f"{name}{end}" for name in outgoing if name.endswith(".gpkg") for end in _SQLITE_LOGS}
+    outgoing |= {name for name in logs if (folder / name).exists()}
+    if add_manifest:
+        stamps = {n: s for n, s in earlier.stamps.items() if n.split("/")[0] not in written}
+        for parent, _, names in os.walk(new):
+            inner = "".join(f"{part}/" for part in Path(parent).relative_to(new).parts)
+            stamps |= {inner + name: _stamp(f"{parent}/{name}") for name in names}
+        manifest = {"format_version": _MANIFEST_VERSION, "files": stamps}
+        (new / MANIFEST).write_text(json.dumps(manifest, sort_keys=True))
+        outgoing |= {MANIFEST} if (folder / MANIFEST).exists() else set()
+
+    def find_incoming(entry: Path) -> list[str]:
+        path = folder / (name := entry.relative_to(new).as_posix())
+        if name in outgoing or not os.path.lexists(path):
+            return [name]
+        if entry.is_dir() and path.is_dir() and not path.is_symlink():
+            return [part for inner in entry.iterdir() for part in find_incoming(inner)]
+        if not _is_empty(path):
+            raise _not_ours(path)
+        outgoing.add(name)
+        return [name]
+
+    incoming = [name for entry in sorted(new.iterdir()) for name in find_incoming(entry)]
+    (replaced := new.with_name("replaced")).mkdir()
+    moves = [(folder / name, replaced / str(n)) for n, name in enumerate(sorted(outgoing))]
+    moves += [(new / name, folder / name) for name in incoming]
+    notes = [(*(str(p.relative_to(folder)) for p in m), m[0].lstat().st_mtime_ns) for m in moves]
+    (journal := new.with_name("moves.json")).write_text(json.dumps(notes))
+    for source, destination in moves:
+        source.rename(destination)
+    journal.unlink()
+
+
+def _undo_moves(scratch: Path) -> None:
+    """Put back what an unfinished `_replace` moved. Whatever has changed since stays."""
+    journal, folder = scratch / "moves.json", scratch.parent.resolve()
+    with suppress(FileNotFoundError, ValueError):  # it had not begun, or it had finished
+        for source, destination, mtime_ns in reversed(json.loads(journal.read_bytes())):
+            origin, moved = (folder / source).resolve(), (folder / destination).resolve()
+            is_inside = folder in origin.parents and folder in moved.parents
+            was_moved = is_inside and moved.exists() and moved.stat().st_mtime_ns == mtime_ns
+            if was_moved and not origin.exists():
+                origin.parent.mkdir(parents=True, exist_ok=True)
+                moved.rename(origin)
+    journal.unlink(missing_ok=True)
+    shutil.rmtree(scratch / "replaced", ignore_errors=True)
+
+
+@contextmanager
+def _open_scratch(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder hidden in `folder`, locked so that no other run clears it away."""
+    with _report_write_errors(folder):
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        _clear_dead_scratch(folder)
+        scratch = folder / Path(tempfile.mkdtemp(prefix=".skytally-", dir=folder)).name
     try:
-        for source, destination in moves:
-            started.append((source, destination))
-            source.rename(destination)
-    except BaseException:
-        for source, destination in reversed(started):
-            if not source.exists():
-                destination.rename(source)
-        raise
+        with _report_write_errors(folder, within=folder), _lock(scratch):
+            (scratch / "new").mkdir()
+            try:
+                yield scratch / "new"
+            finally:
+                _undo_moves(scratch)
+    finally:
+        if not (scratch / "moves.json").exists():  # else the next run finishes the undoing
+            shutil.rmtree(scratch, ignore_errors=True)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _clear_dead_scratch(folder: Path) -> None:
+    """Undo and remove what killed runs left. Release 0.2 kept replaced files in `old`."""
+    for scratch in folder.glob(".skytally-????????"):
+        if (scratch / "new").is_dir() and not any(scratch.glob("old/*")):
+            with suppress(OSError):
+                with _lock(scratch) as is_locked:
+                    if not is_locked:
+                        continue
+                    _undo_moves(scratch)
+                shutil.rmtree(scratch)
+
+
+@contextmanager
+def _lock(scratch: Path) -> Iterator[bool]:
+    """Yield whether the lock was won. SQLite's works on every system, and ends with its process."""
+    with ExitStack() as stack:
+        try:
+            database = stack.enter_context(closing(sqlite3.connect(scratch / "lock", timeout=0)))
+            is_locked = bool(database.execute("BEGIN EXCLUSIVE"))
+        except sqlite3.Error:
+            is_locked = False
+        yield is_locked
+
+
+@contextmanager
+def _report_write_errors(folder: Path, within: Path | None = None) -> Iterator[None]:
+    """An OSError as a refusal, unless it names a file that is not `within`, such as an input."""
+    try:
+        yield
+    except OSError as error:
+        if within and not Path(error.filename or within).resolve().is_relative_to(within.resolve()):
+            raise
+        cause = error.strerror or error
+        raise OutputError(f"Cannot write to {folder}: {cause}. Nothing was replaced.") from error
 
 
 DRIVERS = {
@@ -151,8 +347,9 @@ def write_features(
     taken = {name.lower() for name in fields}
     spare = {"FID": "fid_" if "fid" in taken else "fid"}
     spare["GEOMETRY_NAME"] = "geom_" if "geom" in taken else "geom"
+    metadata = {"written_by": "skytally", **(metadata or {})}
     # Only a GeoPackage has metadata. The others keep it as their description.
-    described = {"DESCRIPTION": json.dumps(metadata)} if metadata else {}
+    described = {"DESCRIPTION": json.dumps(metadata)}
     options = {
         "GPKG": spare,
         "GeoJSON": {"COORDINATE_PRECISION": "8", **described},
