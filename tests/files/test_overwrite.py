@@ -78,7 +78,10 @@ def link_elsewhere(path):
         ("report.html", lambda path: path.write_text("<title>My report on skytally</title>")),
         ("zones.gpkg", lambda path: own_layer().to_file(path, layer="zones")),
         ("vehicles.gpkg", lambda path: own_layer().to_file(path, layer="lots")),
-        ("vehicles.gpkg", lambda path: pyogrio.write_dataframe(pd.DataFrame([1]), path, "notes")),
+        (
+            "vehicles.gpkg",
+            lambda path: pyogrio.write_dataframe(pd.DataFrame({"a": [1]}), path, "x"),
+        ),
         ("vehicles.gpkg", lambda path: path.write_text("not a GeoPackage")),
     ],
 )
