@@ -1,10 +1,82 @@
-"""Every error and warning that skytally raises on purpose."""
+"""Every error and warning that skytally raises on purpose, and the rule that keeps secrets out."""
 
 import importlib
+import re
+import sys
+from contextlib import suppress
 from types import ModuleType
+from typing import Any
+
+# A password may hold any character, even those that end a host, so the user part runs to the `@`
+# after which only a host and a path are left. `Path(url)` keeps just one slash of `://`.
+_HOST = r"(?:[\w-]+\.[\w.-]+|localhost|\[[\w:.]+\]):\d+(?![^/\\?#\s'\",.)])"
+_AFTER_USER = r"[\w.:\[\]-]+(?:[/\\][^@?\s]*)?(?:\?(?!\S*@[\w.:\[\]-]+/)|[\s'\",)]|$)"
+_USER = re.compile(
+    rf"""(?P<start>\b[a-z][a-z\d]+:[/\\]{{1,2}}+)(?!{_HOST}|\[|[a-z]:[/\\])
+    (?: (?=[^/\\?\#\s]*(?:@|:\S))(?:(?!://).)*?@(?={_AFTER_USER})
+      | [^/\\?\#\s:]+:(?!\d+\b|\s)\S+ )  # what is left of one that was cut short
+    | (?<![^\s'"(=])[\w.%-]+:[^\s/\\]\S*@(?=[\w\[])  # with no scheme, as Dask takes it""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_QUERY = re.compile(
+    r"(?:(?P<start>\w\w:[/\\][^?\s]*|/vsi\w+)\?|(?<=\S)\?(?=[\w%.-]+=))"
+    r"\S*?(?: \S*[=&]\S*?)*(?=[.,:;)'\"]*(?:\s(?!\S*[=&])|$))"
+)
 
 
-class SkytallyError(Exception):
+def hide_secrets(text: object) -> str:
+    """The text without the user part and the query of any URL in it.
+
+    >>> hide_secrets("https://bob:secret@example.org/a.tif?sig=secret does not exist.")
+    'https://example.org/a.tif does not exist.'
+    """
+    text = str(text)
+    text = _USER.sub(r"\g<start>", text) if "@" in text or ":/" in text else text
+    return _QUERY.sub(r"\g<start>", text) if "?" in text else text
+
+
+def check_url(url: str) -> None:
+    """Refuse a password that would be taken for the host, and so be sent to a stranger."""
+    if (user := _USER.search(url)) and re.search(r"[/?#@\s]", user[0].partition("://")[2][:-1]):
+        raise InputError(
+            f"It is unclear where the password in {url} ends. Percent-encode each / ? # @ and "
+            "space in it, and any @ in the path: %40 is @."
+        )
+
+
+def hide_secrets_in_logs(*packages: str) -> None:
+    """Apply `hide_secrets` to what these packages log, once they are imported."""
+    import logging
+
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in packages:
+            logging.getLogger(name).addFilter(_hide_in_record)
+
+
+def _hide_in_record(record: Any) -> bool:
+    record.msg, record.args = hide_secrets(record.getMessage()), ()
+    return True
+
+
+class _WithoutSecrets(Exception):
+    """Hides secrets in its message, and in the errors that a traceback would show as its causes."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*map(hide_secrets, args))
+        causes = [sys.exception()]
+        for cause in causes:
+            if cause is None:
+                continue
+            causes += [each for each in (cause.__cause__, cause.__context__) if each not in causes]
+            if (message := hide_secrets(cause)) != str(cause):
+                cause.args = (message,)
+                for name in ("filename", "filename2", "strerror", "reason", *vars(cause)):
+                    if isinstance(value := getattr(cause, name, None), str):
+                        with suppress(AttributeError):
+                            setattr(cause, name, hide_secrets(value))
+
+
+class SkytallyError(_WithoutSecrets):
     """The root error. Its message is one line: the value at fault, then the remedy."""
 
 
@@ -28,16 +100,16 @@ class OutputError(SkytallyError):
     """A result cannot be written."""
 
 
-class SkytallyWarning(UserWarning):
+class SkytallyWarning(_WithoutSecrets, UserWarning):
     """The root warning."""
 
 
 class ImageryWarning(SkytallyWarning):
-    """A scene is usable, with a doubt."""
+    """A scene was left out, or its counts may be poor."""
 
 
 class ModelWarning(SkytallyWarning):
-    """A model is usable, with a doubt."""
+    """A model can run, but its counts may be poor."""
 
 
 class DataWarning(SkytallyWarning):
