@@ -17,7 +17,7 @@ import shapely
 from timing import big_scene, skytally, table
 
 from skytally import Detections
-from skytally.zones import assign_vehicles
+from skytally.zones.assignment import assign_vehicles
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from servers import FileServer

@@ -32,6 +32,6 @@ from .imagery import open_scene as open_scene
 from .imagery.stac_api import search_stac as search_stac
 from .options import ScanOptions as ScanOptions
 from .results.vehicles import Vehicles as Vehicles
-from .zones import read_zones as read_zones
+from .zones.read import read_zones as read_zones
 
 __version__: str

@@ -85,7 +85,7 @@ def as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)  # a URL may hold a secret
 class ImageryOptions(Options):
     """Which scenes are read, and how."""
 

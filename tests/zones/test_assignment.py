@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skytally import Detections
-from skytally.zones import assign_vehicles
+from skytally.zones.assignment import assign_vehicles
 
 
 def cars(*centres):

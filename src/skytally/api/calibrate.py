@@ -28,7 +28,7 @@ from skytally.imagery.sources import Scenes
 from skytally.options import ModelOptions, PathLike, ScanOptions, as_list
 from skytally.pipeline.models import SAVED_IDENTITY, describe_setup, load_models
 from skytally.results.vehicles import load_vehicles
-from skytally.zones import assign_vehicles
+from skytally.zones.assignment import assign_vehicles
 from skytally.zones.read import ZoneSource
 from skytally.zones.references import NONE_FITS, own_view_in_table
 from skytally.zones.table import score_uncertainty

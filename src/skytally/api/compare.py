@@ -39,7 +39,7 @@ from skytally.options import (
 from skytally.pipeline.models import ModelSet, load_models
 from skytally.pipeline.run import find_vehicles
 from skytally.pipeline.scene_run import Search
-from skytally.zones import read_zones
+from skytally.zones.read import read_zones
 
 if TYPE_CHECKING:
     from skytally.api.truth import Truth

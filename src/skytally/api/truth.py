@@ -56,7 +56,7 @@ def _vector_labels(
     source: PathLike | Detections | gpd.GeoDataFrame, within: ZoneSource | None
 ) -> VectorLabels:
     from skytally.evaluation.ground_truth import VectorLabels
-    from skytally.zones import read_zones
+    from skytally.zones.read import read_zones
     from skytally.zones.zones import reproject_shapes
 
     source = getattr(source, "detections", source)  # what `detect` gave

@@ -1,11 +1,14 @@
 """The `skytally` command, put together from the modules beside this one."""
 
 import sys
+import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from skytally import __version__
 from skytally.cli import (
@@ -19,7 +22,7 @@ from skytally.cli import (
     train,
 )
 from skytally.cli.flags import Command
-from skytally.errors import InputError, SkytallyError, SkytallyWarning
+from skytally.errors import InputError, SkytallyError, SkytallyWarning, hide_secrets
 
 _INTERRUPTED = 130
 
@@ -32,6 +35,7 @@ def _version(asked: bool) -> None:
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=_DiscreetGroup,
         help="Count vehicles in satellite and aerial imagery.",
         no_args_is_help=True,
         add_completion=False,
@@ -69,7 +73,7 @@ def build_app() -> typer.Typer:
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     kind = "Warning" if issubclass(category, SkytallyWarning) else category.__name__
-    print(f"{kind}: {message}", file=sys.stderr)
+    print(f"{kind}: {hide_secrets(message)}", file=sys.stderr)
 
 
 def main() -> None:
@@ -77,9 +81,11 @@ def main() -> None:
     try:
         build_app()(prog_name="skytally")
     except (SkytallyError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {hide_secrets(error)}")
     except MemoryError:
         sys.exit("Error: out of memory. Nothing was replaced. Give less input at a time.")
+    except Exception:
+        sys.exit(hide_secrets(traceback.format_exc().rstrip()))
     except SystemExit as stop:
         if stop.code == _INTERRUPTED:
             print("Interrupted. Earlier results are untouched.", file=sys.stderr)
@@ -100,3 +106,25 @@ class StrictCommand(TyperCommand):
             ):
                 raise InputError(f"{option.opts[0]} takes one value, and was given several.")
         return super().parse_args(ctx, args)
+
+
+class _DiscreetGroup(TyperGroup):
+    """Keeps secrets out of usage errors, which Click prints itself and which quote arguments."""
+
+    def make_context(self, *arguments: Any, **keywords: Any) -> Any:
+        with _hide_in_usage_errors():
+            return super().make_context(*arguments, **keywords)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _hide_in_usage_errors():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _hide_in_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Typer does not export the class of all its usage errors
+        if isinstance(getattr(error, "message", None), str):
+            vars(error)["message"] = hide_secrets(vars(error)["message"])
+        raise

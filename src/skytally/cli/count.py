@@ -77,8 +77,8 @@ def detect(
     from skytally.api.detect import detect
     from skytally.files.output import check_free, driver_for
 
-    check_free([output], overwrite, [scenes, options])
     driver = driver_for(output)
+    check_free([output], overwrite, [scenes, options])
     progress = output.with_name(f".{output.name}.progress")
     vehicles = detect(scenes, resume=progress, **options)
     if driver != "Parquet":

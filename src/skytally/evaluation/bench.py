@@ -25,10 +25,10 @@ from skytally.files.tables import column_key, parse_numbers
 from skytally.imagery.grid import Grid
 from skytally.options import ZoneOptions
 from skytally.results.scene import SceneResult, SeenGround
-from skytally.zones import Zones, assign_vehicles
+from skytally.zones.assignment import assign_vehicles
 from skytally.zones.references import NONE_FITS, own_view
 from skytally.zones.table import FULL_COVERAGE, count_scene
-from skytally.zones.zones import Shapes
+from skytally.zones.zones import Shapes, Zones
 
 PerScene = Sequence[Detections]
 """Boxes for each scene, in its own CRS."""

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from skytally.errors import ImageryError, InputError, ModelError, require
+from skytally.errors import ImageryError, InputError, ModelError, hide_secrets_in_logs, require
 from skytally.pipeline.windows import Window
 from skytally.pipeline.work import Job, WindowResult, run_windows
 
@@ -33,12 +33,16 @@ class _PickledJob(NamedTuple):
     without_detector: bytes
     detector: bytes
 
+    def __repr__(self) -> str:  # Dask logs a failed task's arguments, and a URL may be signed
+        return f"<job {self.key}>"
+
 
 class Cluster:
     """The workers of a scheduler's address, a `distributed.Client` or a `distributed.Cluster`."""
 
     def __init__(self, scheduler: Any) -> None:
         self._distributed = require("distributed", "cluster")
+        hide_secrets_in_logs("distributed")
         with ExitStack() as stack:
             try:
                 client = scheduler

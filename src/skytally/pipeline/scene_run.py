@@ -26,7 +26,7 @@ from skytally.results.record import PixelSample, SceneRecord
 from skytally.results.scene import JpegStore, Preview, SceneResult, SeenGround, Shapes
 
 if TYPE_CHECKING:
-    from skytally.zones import Zones
+    from skytally.zones.zones import Zones
 
 _SURVEY_WINDOWS = DetectorSpec("survey", gsd_m=0.3, window_px=1088, margin_px=32, context_px=64)
 """How a scene is cut into windows when no detector says."""

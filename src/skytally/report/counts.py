@@ -25,7 +25,7 @@ from skytally.options import ZoneOptions
 from skytally.report.page import data_uri, render
 from skytally.results.scene import SceneResult, Shapes
 from skytally.results.vehicles import Vehicles
-from skytally.zones import Zones
+from skytally.zones.zones import Zones
 
 if TYPE_CHECKING:
     from skytally.zones.series import Totals

@@ -27,7 +27,8 @@ from skytally.evaluation.ground_truth import labelled_pixels
 from skytally.studies.file import STRATEGIES, Study
 from skytally.studies.predictions import placed, predictions
 from skytally.studies.runs import Trained
-from skytally.zones import assign_vehicles, read_zones
+from skytally.zones.assignment import assign_vehicles
+from skytally.zones.read import read_zones
 
 _THRESHOLDS = np.arange(2, 91) / 100
 
