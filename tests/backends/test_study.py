@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skytally.api.study import study, study_runs, train_runs
-from skytally.api.train import TrainingResult
+from skytally.api.study import list_runs, study, train_runs
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, write_dataset
 from skytally.errors import InputError, OutputError
@@ -55,12 +54,12 @@ def calls(tmp_path, monkeypatch):
     both = write_onnx(tmp_path / "both.onnx", "columns", classes=2, names=names, task="detect")
     made = []
 
-    def train(dataset, output, **options):
-        made.append({"name": output.name, "train": dataset, **options})
+    def train(dataset, output, options, overwrite):
+        made.append({"name": output.name, "train": dataset, "again": overwrite, **vars(options)})
         model = shutil.copy(red if output.name.startswith("red") else both, output / "model.onnx")
-        return TrainingResult(Path(model), output)
+        return Path(model), None, None
 
-    monkeypatch.setattr("skytally.api.study.runs.train", train)
+    monkeypatch.setattr("skytally.studies.runs.train_model", train)
     return made
 
 
@@ -111,7 +110,7 @@ def test_counts_are_per_zone_where_zones_are_given(file, calls, tmp_path):
 def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_path):
     out = tmp_path / "out"
     train_runs(file, out, "red-III")
-    assert [name for name, done in study_runs(file, out).items() if done] == ["red-II", "red-III"]
+    assert [name for name, done in list_runs(file, out).items() if done] == ["red-II", "red-III"]
     study(file, out)
     study(file, out)
     assert len(calls) == 6
@@ -126,7 +125,7 @@ def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_pat
     ("old", "new", "message"),
     [
         ('source = "air"', 'source = "sea"', "cannot hold 'sea'. Choose from air, space"),
-        ('sources = ["air"]', 'sorces = ["air"]', "`sorces` is unknown"),
+        ('sources = ["air"]', 'sorces = ["air"]', "`data.air.sorces` is unknown. Use path"),
         ('sources = ["air"]', 'sources = ["sea"]', "none of the sources"),
         ('sources = ["air"]', 'sources = ["air"]\ntest = "data"', "both trained and tested"),
         ('path = "data"', 'path = "nowhere"', "does not exist"),
@@ -182,14 +181,14 @@ def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_pat
 def test_the_shipped_studies_hold_the_papers_runs(tmp_path, name, runs):
     for dataset in ("xview", "dota", "vedai", "dior", "fair1m", "vme", "target"):
         (tmp_path / "data" / dataset).mkdir(parents=True)
-    assert len(study_runs(shutil.copy(STUDIES / f"{name}.toml", tmp_path), tmp_path)) == runs
+    assert len(list_runs(shutil.copy(STUDIES / f"{name}.toml", tmp_path), tmp_path)) == runs
 
 
 def test_the_small_study_keeps_val_out_of_training(shared):
     from skytally.studies.file import read_study
     from skytally.studies.runs import plan_runs
 
-    for run in plan_runs(read_study(STUDIES / "small.toml"))[:3]:
+    for run in plan_runs(read_study(STUDIES / "small.toml"), Path("out"))[:3]:
         seen = [*run.material.train.images, *run.material.val.images]
         assert {image.path.parent.name for image in seen} == {"train"}
         assert ({image.source for image in seen} == {"kompsat"}) == (run.case != "II")

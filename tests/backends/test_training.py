@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 import pytest
 
+from skytally import train
 from skytally.datasets import read_dataset, write_dataset
 from skytally.detectors.load import load_detector
 from skytally.errors import InputError, ModelError
 from skytally.files.vehicles import read_detections
-from skytally.training.outside import ARCHITECTURES, train_outside
-from skytally.training.outside.protocols import MMDETECTION, protocol_for
-from skytally.training.outside.tiles import cut_tiles, write_tiles
+from skytally.training.outside import cut_tiles, write_tiles
+from skytally.training.settings import ARCHITECTURES, MMDETECTION, make_settings
 
 from .drawn import drawn_dataset
 from .offline import watched_environment
@@ -38,8 +38,8 @@ def folder(drawn, tmp_path_factory):
 
 def test_the_defaults_are_the_papers():
     def facts(arch, *names, fine_tuning=False):
-        protocol = protocol_for(arch, {}, fine_tuning=fine_tuning)
-        return tuple(getattr(protocol, name) for name in names)
+        settings = make_settings(arch, {}, fine_tuning=fine_tuning)
+        return tuple(getattr(settings, name) for name in names)
 
     for arch in set(ARCHITECTURES) - {"tood", "dino-swin-l"}:
         names = "tile_px", "epochs", "patience", "optimizer", "lr", "weight_decay", "seed", "conf"
@@ -49,7 +49,7 @@ def test_the_defaults_are_the_papers():
     names = "optimizer", "batch", "epochs", "lr", "lr_drops"
     assert facts("tood", *names) == ("SGD", 16, 24, 0.01, (9, 16, 22))
     assert facts("dino-swin-l", *names) == ("AdamW", 2, 36, 1e-4, (27, 33))
-    assert protocol_for("tood", {"epochs": 12}, fine_tuning=False).lr_drops == (4.5, 8, 11)
+    assert make_settings("tood", {"epochs": 12}, fine_tuning=False).lr_drops == (4.5, 8, 11)
 
 
 @pytest.mark.parametrize(
@@ -58,15 +58,15 @@ def test_the_defaults_are_the_papers():
 )
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
-        protocol_for("yolo11", settings, fine_tuning=False)
+        make_settings("yolo11", settings, fine_tuning=False)
 
 
 @pytest.mark.parametrize("format", ["yolo", "yolo-obb", "coco"])
 def test_small_images_are_padded_and_their_cars_keep_size_and_place(drawn, tmp_path, format):
     before = [image.path.read_bytes() for image in drawn.images]
-    protocol = protocol_for("yolo11", {"tile_px": 192}, fine_tuning=False)
+    settings = make_settings("yolo11", {"tile_px": 192}, fine_tuning=False)
     write_tiles(
-        cut_tiles(drawn.split("train"), drawn.split("val"), protocol), tmp_path, format, 192
+        cut_tiles(drawn.split("train"), drawn.split("val"), settings), tmp_path, format, 192
     )
     assert {cv2.imread(str(path)).shape for path in tmp_path.rglob("*.png")} == {(192, 192, 3)}
     truth, written = drawn.split("val").labels, read_dataset(tmp_path).split("val").labels
@@ -136,10 +136,9 @@ def test_a_killed_run_resumes_and_its_model_can_be_fine_tuned(
     assert [float(v) for v in rows[0].split(",")] == [float(v) for v in first_epoch.split(",")]
     assert float(rows[-1].split(",")[0]) == epochs
 
-    halves = drawn.split("train"), drawn.split("val")
     options = {"init": tmp_path, "settings": {"epochs": 1, "batch": 2, "tile_px": 128, "lr": 1e-9}}
     family = arch.removesuffix("n")
-    tuned = train_outside(*halves, family, tmp_path / "tuned", **options)
+    tuned = train(drawn, tmp_path / "tuned", arch=family, **options).model
     import torch
 
     def first_weights(path):
@@ -150,4 +149,4 @@ def test_a_killed_run_resumes_and_its_model_can_be_fine_tuned(
     torch.testing.assert_close(first_weights(tuned).float(), start, atol=1e-3, rtol=0)
     other = "swin-t" if arch in MMDETECTION else "yolo12"
     with pytest.raises(ModelError, match="--arch"):
-        train_outside(*halves, other, tmp_path / "other", **options)
+        train(drawn, tmp_path / "other", arch=other, **options)

@@ -15,18 +15,19 @@ def command(
     output: OutputFolder,
     device: Annotated[str, Option(metavar="cpu|cuda", help="Where to train and predict.")] = "cpu",
     only: Annotated[
-        str | None, Option(metavar="GLOB", help="Train the runs of such names, and score nothing.")
+        str | None,
+        Option(metavar="GLOB", help="Train just the matching runs; score none."),
     ] = None,
-    list_runs: Annotated[bool, Option("--list", help="Name the runs, and train none.")] = False,
+    just_list: Annotated[bool, Option("--list", help="List the runs, and train none.")] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Train again the runs whose settings or data changed.")
     ] = False,
 ) -> None:
     """Train and score a grid of models, and write its tables. Finished runs are skipped."""
-    from skytally.api.study import study, study_runs, train_runs
+    from skytally.api.study import list_runs, study, train_runs
 
-    if list_runs:
-        for name, is_finished in study_runs(file, output).items():
+    if just_list:
+        for name, is_finished in list_runs(file, output, only or "*").items():
             print(name, "finished" if is_finished else "waiting", sep="\t")
     elif only:
         print(*train_runs(file, output, only, device=device, overwrite=overwrite), sep="\n")

@@ -20,7 +20,7 @@ _HEADINGS = HEADINGS | {"test": "tested on", "conf": "threshold", "trained_on": 
 _STRATEGY_COLOURS = {"I": "#0072b2", "II": "#e69f00", "III": "#009e73"}
 
 
-def study_page(title: str, tables: Mapping[str, pd.DataFrame], conf: float | None) -> str:
+def render_study(title: str, tables: Mapping[str, pd.DataFrame], conf: float | None) -> str:
     """`tables` are those of a `StudyResult` that hold rows."""
     parts: dict[str, Any] = dict.fromkeys(("boxes", "matrices", "baseline"))
     if (strategies := tables.get("strategies")) is not None:
@@ -28,32 +28,32 @@ def study_page(title: str, tables: Mapping[str, pd.DataFrame], conf: float | Non
         singles = target[target["conf"].notna()]
         parts |= {
             "target": target["test"].iloc[0],
-            "boxes": _shown(strategies[[*_KEYS, "conf", *BOX_KEYS, "centre_f1"]]),
-            "counts": _shown(strategies[[*_KEYS, "zones", *COUNT_KEYS]]),
-            "figure": figure_uri(_strategy_figure(target)),
+            "boxes": _format(strategies[[*_KEYS, "conf", *BOX_KEYS, "centre_f1"]]),
+            "counts": _format(strategies[[*_KEYS, "zones", *COUNT_KEYS]]),
+            "figure": figure_uri(_draw_strategies(target)),
             "correlation": rank_correlation(singles["map50"], singles["mean_abs_count_error"]),
         }
     if (matrix := tables.get("matrix")) is not None:
         parts["matrices"] = {
-            model: _by_test_set(rows) for model, rows in matrix.groupby("model", sort=False)
+            model: _pivot_by_test_set(rows) for model, rows in matrix.groupby("model", sort=False)
         }
     if (baseline := tables.get("baseline")) is not None:
-        parts["baseline"] = _shown(baseline)
+        parts["baseline"] = _format(baseline)
     return render("study.html", title=title, conf=conf, runs=tables["runs"], **parts)
 
 
-def _shown(table: pd.DataFrame) -> pd.DataFrame:
+def _format(table: pd.DataFrame) -> pd.DataFrame:
     return table.round(DECIMALS).rename(columns=_HEADINGS)
 
 
-def _by_test_set(rows: pd.DataFrame) -> pd.DataFrame:
+def _pivot_by_test_set(rows: pd.DataFrame) -> pd.DataFrame:
     wide = rows.pivot_table(["map50", "map"], ["trained_on", "setup"], "test", sort=False)
     wide = wide.reindex(columns=[(m, t) for t in rows["test"].unique() for m in ("map50", "map")])
     wide.columns = [f"{test}: {_HEADINGS[metric]}" for metric, test in wide.columns]
-    return _shown(wide.round(3).reset_index())
+    return _format(wide.round(3).reset_index())
 
 
-def _strategy_figure(rows: pd.DataFrame) -> Figure:
+def _draw_strategies(rows: pd.DataFrame) -> Figure:
     models = list(rows["model"].unique())
     with chart(PAGE_IN, 1.1 + 0.62 * len(models)) as figure:
         panels = figure.subplots(1, 3, sharey=True)

@@ -1,230 +1,197 @@
-"""A study file, checked. docs/studies.md describes its keys."""
-
-from __future__ import annotations
+"""Reading and checking a study file. docs/studies.md describes its keys."""
 
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
+
+from msgspec import Meta, Struct, field, structs
 
 from skytally.datasets import cdsi
-from skytally.errors import InputError
+from skytally.errors import DataWarning, InputError
 from skytally.files.inputs import check_file
 from skytally.options import PathLike
+from skytally.training.settings import Positive, Score, Text, Whole, convert_setting
 
 FORMAT_VERSION = 1
 STRATEGIES = "I", "II", "III"
-SETUPS = tuple(cdsi.SETUPS)
 OWN = "own"
-_REQUIRED: Any = object()
+
+_Table = TypeVar("_Table", bound=Struct)
+_Path = Annotated[Path, Meta(description="a path in quotes")]
+_Names = Annotated[tuple[str, ...], Meta(description="a list of names in quotes")]
+_Unions = Annotated[dict[str, _Names], Meta(description="a list of datasets under each name")]
+_Tables = Annotated[dict[str, dict[str, Any]], Meta(description="a table under each name")]
+_Pairs = Annotated[list[tuple[str, str]], Meta(description='pairs, as in [["yolov9", "yolo12"]]')]
+_PixelSize = Annotated[float, Meta(ge=0.01, le=1)] | Literal["scene"]
 
 
-@dataclass(frozen=True)
-class Domain:
-    """A dataset, or the part of one that `sources` names. `hold_out` names validation images."""
-
-    name: str
-    path: Path
-    val: Path | None = None
-    test: Path | None = None
-    images: Path | None = None
-    sources: tuple[str, ...] = ()
-    hold_out: tuple[str, ...] = ()
-    classes: str | Mapping[str, str] | None = None
-    gsd_m: float | None = None
-    zones: Path | None = None
-
-
-@dataclass(frozen=True)
-class Model:
-    """`when` holds the settings that differ in a strategy or a setup."""
+class StudyDataset(Struct):
+    """A `[data.NAME]` table: a dataset, or the part of one that `sources` names."""
 
     name: str
-    arch: str
-    init: Path | None
-    settings: Mapping[str, Any]
-    when: Mapping[str, Mapping[str, Any]]
+    path: _Path
+    gsd_m: Positive | None = None
+    val: _Path | None = None
+    test: _Path | None = None
+    images: _Path | None = None
+    sources: _Names = ()
+    hold_out: _Names = ()
+    classes: Annotated[str | dict[str, str], Meta(description="a preset or a table")] | None = None
+    zones: _Path | None = None
 
 
-@dataclass(frozen=True)
-class Strategies:
-    source: Domain
-    target: Domain
-    pairs: tuple[tuple[str, str], ...]
+class StudyModel(Struct):
+    """A `[models.NAME]` table. `when` holds the settings that differ in a strategy or a setup."""
+
+    name: str
+    settings: dict[str, Any]
+    arch: Text
+    init: _Path | None = None
+    when: _Tables = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Matrix:
-    """`members` gives the datasets of each training set: itself, or those of a union."""
-
-    domains: Mapping[str, Domain]
-    members: Mapping[str, tuple[str, ...]]
-    setups: tuple[str, ...]
-    tests: tuple[str, ...]
-    baseline: str | None
-    split_lists: Path | None
+class StrategiesTable(Struct):
+    source: Text
+    target: Text
+    pairs: _Pairs = field(name="fuse")
 
 
-@dataclass(frozen=True)
-class Study:
-    """`conf` is None where each model's threshold is chosen on its validation images."""
+class MatrixTable(Struct):
+    datasets: _Names
+    unions: _Unions = field(default_factory=dict)
+    setups: _Names = tuple(cdsi.SETUPS)
+    test: _Names = ()
+    baseline: Text | None = None
+    split_lists: _Path | None = None
 
-    title: str
-    seed: int
-    conf: float | None
-    merge: str
-    models: tuple[Model, ...]
-    strategies: Strategies | None
-    matrix: Matrix | None
+    @property
+    def members(self) -> dict[str, tuple[str, ...]]:
+        """The datasets of each training set: itself, or those of a union."""
+        return {name: (name,) for name in self.datasets} | self.unions
 
 
-class _Table:
-    """A TOML table that knows where it stands, and which of its keys were asked for."""
+class Study(Struct):
+    """The whole file. `conf` is None where each model's threshold is chosen on its `val` split."""
 
-    def __init__(self, content: dict[str, Any], file: Path, place: str = "") -> None:
-        self.rest, self._file, self._place = dict(content), file, place
-        self._known: list[str] = []
-
-    def error(self, text: str) -> InputError:
-        return InputError(f"{self._file}{self._place and f' [{self._place}]'}: {text}")
-
-    def take(self, key: str, kind: Any, default: Any = None) -> Any:
-        self._known.append(key)
-        if key not in self.rest:
-            if default is _REQUIRED:
-                raise self.error(f"`{key}` is missing.")
-            return default
-        if not isinstance(value := self.rest.pop(key), kind):
-            raise self.error(f"`{key}` cannot be {value!r}. See docs/studies.md.")
-        return value
-
-    def names(self, key: str, among: Any = None, default: Any = ()) -> tuple[str, ...]:
-        return self.checked(key, self.take(key, list, default), among)
-
-    def checked(self, key: str, names: Any, among: Any = None) -> tuple[str, ...]:
-        for name in names:
-            if not isinstance(name, str) or (among is not None and name not in among):
-                choices = ", ".join(among or ["names in quotes"])
-                raise self.error(f"`{key}` cannot hold {name!r}. Choose from {choices}.")
-        return tuple(names)
-
-    def name(self, key: str, among: Any, default: Any = _REQUIRED) -> Any:
-        name = self.take(key, str, default)
-        return name if name is None else self.checked(key, [name], among)[0]
-
-    def path(self, key: str, default: Any = None) -> Any:
-        if (text := self.take(key, str, default)) is None:
-            return None
-        if not (path := self._file.parent / Path(text).expanduser()).exists():
-            raise self.error(f"`{key}` is {path}, which does not exist. Point it at your copy.")
-        return path
-
-    def table(self, key: str) -> _Table:
-        return _Table(self.take(key, dict, {}), self._file, f"{self._place}.{key}".lstrip("."))
-
-    def tables(self, key: str) -> dict[str, _Table]:
-        outer = self.table(key)
-        return {outer.as_folder(name): outer.table(name) for name in list(outer.rest)}
-
-    def as_folder(self, name: str) -> str:
-        if not re.fullmatch(r"\w[\w.-]*", name):
-            raise self.error(f"{name!r} names a folder, so use letters, digits, - and _ alone.")
-        return name
-
-    def close(self) -> None:
-        if self.rest:
-            raise self.error(f"`{min(self.rest)}` is unknown. Use {', '.join(self._known)}.")
+    file: Path
+    data: dict[str, StudyDataset]
+    models: dict[str, StudyModel]
+    strategies: StrategiesTable | None
+    matrix: MatrixTable | None
+    title: Text
+    seed: Whole = 42
+    conf: Score | None = None
+    merge: Annotated[Literal["core", "nms", "sahi"], Meta(description="core, nms or sahi")] = "core"
+    model_gsd_m: Annotated[_PixelSize, Meta(description='0.01 to 1, or "scene"')] | None = None
 
 
 def read_study(path: PathLike) -> Study:
     """Paths in the file are relative to it."""
     file = check_file(path, 1)
     try:
-        top = _Table(tomllib.loads(file.read_text("utf-8-sig")), file)
-    except ValueError as error:
+        study = _read_tables(tomllib.loads(file.read_text("utf-8-sig")), file)
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{file} is not TOML in UTF-8: {error}.") from error
-    if (version := top.take("format_version", int, FORMAT_VERSION)) > FORMAT_VERSION:
-        raise top.error(f"format version {version} is too new. Upgrade skytally.")
-    conf = top.take("conf", float)
-    if conf is not None and not 0 < conf < 1:
-        raise top.error(f"`conf` cannot be {conf}. Give 0 to 1, or leave it out.")
-    domains = {name: _domain(name, table) for name, table in top.tables("data").items()}
-    models = {name: _model(name, table) for name, table in top.tables("models").items()}
-    study = Study(
-        top.take("title", str, file.stem),
-        top.take("seed", int, 42),
-        conf,
-        top.name("merge", ("core", "nms", "sahi"), "core"),
-        tuple(models.values()),
-        _strategies(top.table("strategies"), domains, list(models)),
-        _matrix(top.table("matrix"), domains),
-    )
-    top.close()
-    if not models or not (study.strategies or study.matrix):
-        raise top.error("a study needs [models.NAME], and [strategies] or [matrix].")
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    if unused := ", ".join(_find_unused(study)):
+        message = f"{file}: no run uses {unused}. Remove that, or see docs/studies.md."
+        warnings.warn(message, DataWarning, stacklevel=3)
     return study
 
 
-def _domain(name: str, table: _Table) -> Domain:
-    domain = Domain(
-        name,
-        table.path("path", _REQUIRED),
-        table.path("val"),
-        table.path("test"),
-        table.path("images"),
-        table.names("sources"),
-        table.names("hold_out"),
-        table.take("classes", str | dict),
-        table.take("gsd_m", float | int),
-        table.path("zones"),
-    )
-    table.close()
-    return domain
+def _read_tables(top: dict[str, Any], file: Path) -> Study:
+    def make_path(_: type, text: str) -> Path:
+        return file.parent / Path(text).expanduser()
+
+    def read(kind: type[_Table], place: str, table: dict[str, Any], **known: Any) -> _Table:
+        """Check each key of a table against the field of its name. `known` fills the others."""
+        fields = {each.encode_name: each for each in structs.fields(kind) if each.name not in known}
+        if unknown := table.keys() - fields.keys():
+            keys = ", ".join([*fields, *sorted(known.keys() - {"name", "file"})])
+            raise InputError(f"`{place}{min(unknown)}` is unknown. Use {keys}.")
+        for key, each in fields.items():
+            if key in table:
+                value = convert_setting(place + key, table[key], each.type, dec_hook=make_path)
+                if isinstance(value, Path) and not value.exists():
+                    raise InputError(f"{place}{key} is {value}, which does not exist. Correct it.")
+                known[each.name] = value
+            elif each.required:
+                raise InputError(f"`{place}{key}` is missing. Add it.")
+        return kind(**known)
+
+    if convert_setting("format_version", top.pop("format_version", 1), Whole) > FORMAT_VERSION:
+        raise InputError("its format version is too new. Upgrade skytally.")
+    data, models, strategies, matrix = {}, {}, None, None
+    for name, table in convert_setting("data", top.pop("data", {}), _Tables).items():
+        data[name] = read(StudyDataset, f"data.{name}.", table, name=name)
+    for name, table in convert_setting("models", top.pop("models", {}), _Tables).items():
+        own = {"arch": name} | {k: table.pop(k) for k in ("arch", "init", "when") if k in table}
+        if isinstance(backbone := table.get("backbone"), str):
+            table["backbone"] = str(make_path(Path, backbone).resolve())
+        models[name] = read(StudyModel, f"models.{name}.", own, name=name, settings=table)
+        _check_names(f"models.{name}.when", models[name].when, [*STRATEGIES, *cdsi.SETUPS])
+
+    grids = {key: top.pop(key) for key in ("strategies", "matrix") if key in top}
+    if not models or not grids or not all(isinstance(table, dict) for table in grids.values()):
+        raise InputError("a study needs the tables [models.NAME], and [strategies] or [matrix].")
+    if "strategies" in grids:
+        every_pair = {"fuse": list(combinations(models, 2))}
+        strategies = read(StrategiesTable, "strategies.", every_pair | grids["strategies"])
+        _check_names("source and target", [strategies.source, strategies.target], data)
+        for pair in strategies.pairs:
+            _check_names("strategies.fuse", pair, models)
+    if "matrix" in grids:
+        usable = [name for name in data if name in cdsi.RULES]
+        matrix = read(MatrixTable, "matrix.", {"datasets": usable} | grids["matrix"])
+        _check_matrix(matrix, usable)
+    for name in [*data, *models, *(matrix.unions if matrix else ())]:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise InputError(f"{name!r} names a folder, so use letters, digits, - and _ alone.")
+    parts = {"data": data, "models": models, "strategies": strategies, "matrix": matrix}
+    return read(Study, "", {"title": file.stem} | top, file=file, **parts)
 
 
-def _model(name: str, table: _Table) -> Model:
-    arch, init = table.take("arch", str, name), table.path("init")
-    when = {key: case.rest for key, case in table.tables("when").items()}
-    table.checked("when", when, (*STRATEGIES, *SETUPS))
-    backbone = {"backbone": str(path.resolve())} if (path := table.path("backbone")) else {}
-    return Model(name, arch, init, table.rest | backbone, when)
+def _check_matrix(matrix: MatrixTable, usable: list[str]) -> None:
+    if taken := matrix.unions.keys() & {OWN, *matrix.datasets}:
+        raise InputError(f"the union {min(taken)!r} has a name that is in use. Rename it.")
+    lists = {f"matrix.unions.{name}": members for name, members in matrix.unions.items()}
+    for key, names in {"matrix.datasets": matrix.datasets, **lists}.items():
+        if not names:
+            raise InputError(f"{key} is empty. It needs [data.NAME] of {', '.join(cdsi.RULES)}.")
+        _check_names(key, names, usable)
+    _check_names("matrix.setups", matrix.setups, cdsi.SETUPS)
+    _check_names("matrix.test", matrix.test, [OWN, *matrix.members])
+    _check_names("matrix.baseline", filter(None, [matrix.baseline]), matrix.datasets)
 
 
-def _strategies(table: _Table, domains: dict[str, Domain], models: list[str]) -> Strategies | None:
-    if not table.rest:
-        return None
-    source, target = (domains[table.name(key, domains)] for key in ("source", "target"))
-    pairs = []
-    for pair in table.take("fuse", list, list(combinations(models, 2))):
-        if not isinstance(pair, list | tuple) or len(pair) != 2:
-            raise table.error('`fuse` must list pairs, as in [["yolov9", "yolo12"]].')
-        first, second = table.checked("fuse", pair, models)
-        pairs.append((first, second))
-    table.close()
-    if source is target:
-        raise table.error("`source` and `target` must differ.")
-    return Strategies(source, target, tuple(pairs))
+def _check_names(key: str, names: Iterable[str], choices: Collection[str]) -> None:
+    seen = set()
+    for name in names:
+        if name not in choices or name in seen:
+            what = f"{name!r} twice" if name in seen else repr(name)
+            raise InputError(f"{key} cannot hold {what}. Choose from {', '.join(choices)}.")
+        seen.add(name)
 
 
-def _matrix(table: _Table, domains: dict[str, Domain]) -> Matrix | None:
-    if not table.rest:
-        return None
-    known = [name for name in domains if name in cdsi.RULES]
-    if not (singles := table.names("datasets", known, known)):
-        raise table.error(f"it needs [data.NAME] for some of {', '.join(cdsi.RULES)}.")
-    unions = table.table("unions")
-    members: dict[str, tuple[str, ...]] = {name: (name,) for name in singles}
-    members |= {unions.as_folder(name): unions.names(name, known) for name in list(unions.rest)}
-    matrix = Matrix(
-        domains,
-        members,
-        table.names("setups", SETUPS, SETUPS),
-        table.names("test", [OWN, *members], list(members)),
-        table.name("baseline", singles, None),
-        table.path("split_lists"),
-    )
-    table.close()
-    return matrix
+def _find_unused(study: Study) -> Iterator[str]:
+    """The tables and keys that have no effect."""
+    strategies, matrix = study.strategies, study.matrix
+    for name, dataset in study.data.items():
+        if strategies and name in (strategies.source, strategies.target):
+            continue
+        if matrix and any(name in members for members in matrix.members.values()):
+            keys = "val", "test", "images", "sources", "hold_out", "classes", "zones"
+            yield from (f"data.{name}.{key}" for key in keys if getattr(dataset, key))
+        else:
+            yield f"data.{name}"
+    cases = [*(STRATEGIES if strategies else ()), *(matrix.setups if matrix else ())]
+    cases += ["original"] if matrix and matrix.baseline else []
+    for name, model in study.models.items():
+        yield from (f"models.{name}.when.{case}" for case in model.when if case not in cases)
+    if study.conf and not strategies:
+        yield "conf"

@@ -5,162 +5,187 @@ from __future__ import annotations
 import json
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from skytally.api.train import train
-from skytally.errors import OutputError
-from skytally.files.output import staged_file
-from skytally.studies.data import Material, digest
-from skytally.studies.file import FORMAT_VERSION, OWN, Model, Study
+from msgspec import structs
+
+from skytally.errors import InputError, OutputError
+from skytally.files.output import input_paths, working_file
+from skytally.options import TrainOptions, check_device_name
+from skytally.studies.data import TrainingSet, digest
+from skytally.studies.file import FORMAT_VERSION, OWN, Study, StudyModel
 from skytally.training.checks import check_trainable
+from skytally.training.outside import find_framework
+from skytally.training.run import check_run_folder, list_weights, train_model
+from skytally.training.settings import make_settings
 
 _RECORD = "study.json"
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class StudyRun:
     """One model on one training set.
 
     Attributes:
+        folder: `runs/NAME` in the study's output.
         case: A strategy or a setup.
         trained_on: The name of the dataset or union.
         tests: What it is scored on, by the name shown.
         start: The run whose model it fine-tunes.
     """
 
-    name: str
-    model: Model
+    folder: Path
+    model: StudyModel
     case: str
     trained_on: str
-    material: Material
-    tests: Mapping[str, Material]
-    start: Run | None = None
+    material: TrainingSet
+    tests: Mapping[str, TrainingSet]
+    start: StudyRun | None = None
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
 
     @property
     def settings(self) -> dict[str, Any]:
         own = {**self.model.settings, **self.model.when.get(self.case, {})}
         return {"seed": self.material.seed, **own}
 
+    @property
     def identity(self) -> dict[str, Any]:
-        """All that decides what the model learns."""
+        """All that decides what the model learns. A stored run is reused only if this is equal."""
         init = self.model.init and [self.model.init.name, self.model.init.stat().st_size]
         return {
             "arch": self.model.arch,
             "settings": self.settings,
-            "start": self.start.identity() if self.start else init,
+            "start": self.start.identity if self.start else init,
             "data": [digest(self.material.train), digest(self.material.val)],
         }
+
+    def read_record(self) -> Any:
+        """Its `study.json`, or None if the run was never started."""
+        path = self.folder / _RECORD
+        return json.loads(path.read_text()) if path.exists() else None
+
+    def write_record(self, **facts: Any) -> None:
+        record = {"format_version": FORMAT_VERSION, "identity": self.identity, **facts}
+        with working_file(self.folder / _RECORD) as scratch:
+            scratch.write_text(json.dumps(record, indent=1))
 
 
 @dataclass(frozen=True)
 class Trained:
-    run: Run
+    run: StudyRun
     model: Path
     minutes: float
     device: str
 
 
-def plan_runs(study: Study) -> list[Run]:
-    """Each run comes after the one that it starts from."""
-    runs = []
+def plan_runs(study: Study, output: Path, pattern: str = "*") -> list[StudyRun]:
+    """The runs whose names match a glob. Each comes after the one that it starts from."""
+    runs, top = [], output / "runs"
     if strategies := study.strategies:
-        source, target = (
-            Material(domain.name, (domain,), study.seed)
-            for domain in (strategies.source, strategies.target)
-        )
+        names = strategies.source, strategies.target
+        source, target = (TrainingSet(name, (study.data[name],), study.seed) for name in names)
         on_target = {target.name: target}
-        for model in study.models:
-            both = {**on_target, source.name: source}
-            second = Run(f"{model.name}-II", model, "II", source.name, source, both)
-            first = Run(f"{model.name}-I", model, "I", target.name, target, on_target)
-            third = Run(f"{model.name}-III", model, "III", target.name, target, both, second)
+        both = {**on_target, source.name: source}
+        for name, model in study.models.items():
+            first = StudyRun(top / f"{name}-I", model, "I", target.name, target, on_target)
+            second = StudyRun(top / f"{name}-II", model, "II", source.name, source, both)
+            third = StudyRun(top / f"{name}-III", model, "III", target.name, target, both, second)
             runs += [first, second, third]
     if matrix := study.matrix:
-        material = cache(lambda name, setup: Material.of(matrix, name, setup, study.seed))
+
+        @cache
+        def prepare(name: str, setup: str) -> TrainingSet:
+            members = tuple(study.data[member] for member in matrix.members[name])
+            return TrainingSet(f"{name}-{setup}", members, study.seed, setup, matrix.split_lists)
+
         for name, members in matrix.members.items():
-            tests = {test: material(name if test == OWN else test, "car") for test in matrix.tests}
+            tested_on = matrix.test or matrix.members
+            tests = {test: prepare(name if test == OWN else test, "car") for test in tested_on}
             wanted = [*matrix.setups, *(["original"] if name == matrix.baseline else [])]
-            # A union's datasets share no taxonomy but CDSI's.
-            setups = [s for s in dict.fromkeys(wanted) if s != "original" or len(members) == 1]
-            runs += [
-                Run(
-                    f"{model.name}-{name}-{setup}", model, setup, name, material(name, setup), tests
-                )
-                for setup in setups
-                for model in study.models
-            ]
-    return runs
+            # The datasets of a union have no classes in common but CDSI's.
+            for setup in (s for s in dict.fromkeys(wanted) if s != "original" or len(members) == 1):
+                for model in study.models.values():
+                    folder = top / f"{model.name}-{name}-{setup}"
+                    runs.append(StudyRun(folder, model, setup, name, prepare(name, setup), tests))
+    if not (chosen := [run for run in runs if fnmatch(run.name, pattern)]):
+        raise InputError(f"No run of {study.file} matches {pattern!r}. --list shows their names.")
+    return chosen
 
 
-def check_run(run: Run, folder: Path, overwrite: bool) -> None:
+def list_inputs(study: Study) -> list[Path]:
+    """The study file, and all that it names."""
+    data = [structs.astuple(dataset)[1:] for dataset in study.data.values()]
+    weights = [(list_weights(m.init), m.settings, m.when) for m in study.models.values()]
+    return input_paths(study.file, data, weights)
+
+
+def check_runs(study: Study, runs: Sequence[StudyRun], device: str, overwrite: bool) -> None:
     """Refuse now what would stop the study hours in."""
-    record = _record(folder / run.name)
-    if record and record["identity"] != run.identity() and not overwrite:
-        changed = next(k for k, value in run.identity().items() if record["identity"][k] != value)
-        raise OutputError(
-            f"{folder / run.name} was trained with other {changed}. Choose another folder, "
-            "or pass --overwrite to train it again."
-        )
-    if finished(run, folder):
-        return
-    check_trainable(run.material.train)
-    check_trainable(run.material.val)
-    if run.model.arch == "builtin":
-        from skytally.training.builtin.recipe import make_recipe
+    check_device_name(device)
+    inputs = list_inputs(study)
+    for run in dict.fromkeys([*(each.start for each in runs if each.start), *runs]):
+        record, arch = run.read_record(), run.model.arch
+        if record and record["identity"] != (identity := run.identity) and not overwrite:
+            changed = next(key for key in identity if record["identity"][key] != identity[key])
+            raise OutputError(
+                f"{run.folder} was trained with other {changed}. Choose another folder, "
+                "or pass --overwrite to train it again."
+            )
+        if find_finished(run):
+            continue
+        check_run_folder(run.folder, arch, overwrite or bool(record), inputs)
+        check_trainable(run.material.train)
+        check_trainable(run.material.val)
+        if arch == "builtin":
+            from skytally.training.builtin.recipe import make_recipe
 
-        make_recipe(run.settings, scratch=True, cuda=False)
-    else:
-        from skytally.training.outside.protocols import protocol_for
-        from skytally.training.outside.run import backend_for
-
-        protocol_for(run.model.arch, run.settings, fine_tuning=False)
-        backend_for(run.model.arch, "cpu")
+            make_recipe(run.settings, scratch=True, cuda=False)
+        else:
+            make_settings(arch, run.settings, fine_tuning=False)
+            find_framework(arch, "cpu")
 
 
-def finished(run: Run, folder: Path) -> Trained | None:
-    record = _record(folder / run.name)
-    if not record or not record["model"] or record["identity"] != run.identity():
+def find_finished(run: StudyRun) -> Trained | None:
+    record = run.read_record()
+    if not record or not record["model"] or record["identity"] != run.identity:
         return None
-    model = folder / run.name / record["model"]
+    model = run.folder / record["model"]
     return Trained(run, model, record["minutes"], record["device"]) if model.exists() else None
 
 
-def trained(run: Run, folder: Path, device: str) -> Trained:
-    """Train the run, and first the one that it starts from, unless that is done."""
-    if done := finished(run, folder):
-        return done
-    init = trained(run.start, folder, device).model if run.start else run.model.init or "scratch"
-    own, identity, started = folder / run.name, run.identity(), time.monotonic()
-    earlier = _record(own)
-    # `train` writes the model last, so once there is one, nothing is left for it to resume.
-    resumes = bool(earlier and earlier["identity"] == identity and not any(own.glob("model.*")))
-    print(f"{'Resuming' if resumes else 'Training'} {run.name}", file=sys.stderr)
-    _write(own, {"identity": identity, "model": None})
-    result = train(
-        run.material.train,
-        own,
+def finish_run(run: StudyRun, device: str, overwrite: bool) -> Trained:
+    """Train or resume the run, and first the one that it starts from, unless that is done."""
+    if finished := find_finished(run):
+        return finished
+    init = finish_run(run.start, device, overwrite).model if run.start else run.model.init
+    data, earlier = run.material, run.read_record()
+    options = TrainOptions(
         arch=run.model.arch,
-        init=init,
-        val=run.material.val,
-        classes="all" if run.material.setup else None,
+        init=init or "scratch",
+        val=data.val,
+        classes="all" if data.setup else None,
         device=device,
         settings=run.settings,
-        overwrite=not resumes,
     )
+    # The model is written last, so once there is one, nothing is left to resume.
+    has_model, started = any(run.folder.glob("model.*")), time.monotonic()
+    resumes = earlier and earlier["identity"] == run.identity and not has_model
+    print(f"{'Resuming' if resumes else 'Training'} {run.name}", file=sys.stderr)
+    run.write_record(model=None)
+    try:
+        model, _, _ = train_model(data.train, run.folder, options, overwrite=not resumes)
+    except OutputError:  # a run that was begun on another device cannot be resumed
+        if not (resumes and overwrite):
+            raise
+        model, _, _ = train_model(data.train, run.folder, options, overwrite=True)
     minutes = round((time.monotonic() - started) / 60, 1)
-    facts = {"model": result.model.name, "minutes": minutes, "device": device}
-    _write(own, {"identity": identity, **facts})
-    return Trained(run, result.model, minutes, device)
-
-
-def _record(folder: Path) -> Any:
-    return json.loads((folder / _RECORD).read_text()) if (folder / _RECORD).exists() else None
-
-
-def _write(folder: Path, record: dict[str, Any]) -> None:
-    with staged_file(folder / _RECORD, overwrite=True) as scratch:
-        scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1))
+    run.write_record(model=model.name, minutes=minutes, device=device)
+    return Trained(run, model, minutes, device)

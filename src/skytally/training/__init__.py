@@ -1,1 +1,1 @@
-"""Training: the built-in network on plain arrays, and a recipe for each outside trainer."""
+"""Training the built-in network, and the architectures of Ultralytics and MMDetection."""

@@ -61,7 +61,7 @@ def choose_start(backbone: Any, job: dict[str, Any]) -> None:
         backbone.update(frozen_stages=-1, norm_eval=False)
 
 
-def loader(job: dict[str, Any], split: str) -> dict[str, Any]:
+def describe_loader(job: dict[str, Any], split: str) -> dict[str, Any]:
     side = job["tile_px"], job["tile_px"]
     read = [{"type": "LoadImageFromFile"}, {"type": "LoadAnnotations", "with_bbox": True}]
     steps: list[dict[str, Any]] = [{"type": "Resize", "scale_factor": 1.0, "keep_ratio": True}]
@@ -106,8 +106,8 @@ def configure(job: dict[str, Any]) -> Config:
                 **stock.optim_wrapper,
                 "optimizer": optimizer,
             },
-            "train_dataloader": loader(job, "train"),
-            "val_dataloader": loader(job, "val"),
+            "train_dataloader": describe_loader(job, "train"),
+            "val_dataloader": describe_loader(job, "val"),
             "train_cfg": {"type": "BudgetLoop", "max_epochs": job["epochs"]},
             "val_cfg": {},
             "val_evaluator": {

@@ -6,7 +6,6 @@ import json
 import shutil
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -22,31 +21,31 @@ from ultralytics.nn.tasks import load_checkpoint
 from ultralytics.utils.torch_utils import strip_optimizer
 
 from skytally.detectors.outside import NOTES_KEY
-from skytally.training.outside.protocols import Design
+from skytally.training.settings import UltralyticsArch
 
 MAX_DETECTIONS = 3000
 
 
-def starting_model(design: Design, init: str | None) -> dict[str, Any]:
+def choose_start(arch: UltralyticsArch, init: str | None) -> dict[str, Any]:
     """A checkpoint settles the size where the architecture's name leaves it open."""
     if init is None:
-        return {"model": design.yaml, "pretrained": False}
+        return {"model": arch.yaml, "pretrained": False}
     name = Path(load_checkpoint(init)[0].yaml.get("yaml_file", "")).stem
-    if not (own := Design.named(name)):  # a design of the user's own
+    if not (own := UltralyticsArch.parse(name)):  # a network of the user's own
         return {"model": init}
-    own = replace(own, size=own.size or "n")
-    if own.family != design.family or design.size not in {"", own.size}:
+    own = own._replace(size=own.size or "n")
+    if own.family != arch.family or arch.size not in {"", own.size}:
         sys.exit(f"{init} is a {name}. Pass --arch {name}.")
-    return {"model": replace(design, size=own.size).yaml, "pretrained": init}
+    return {"model": arch._replace(size=own.size).yaml, "pretrained": init}
 
 
-def arguments(job: dict[str, Any], design: Design) -> dict[str, Any]:
+def make_arguments(job: dict[str, Any], arch: UltralyticsArch) -> dict[str, Any]:
     same = "epochs", "patience", "batch", "optimizer", "weight_decay", "mosaic", "seed", "workers"
     on_gpu = job["device"] != "cpu"
     return {
         **{key: job[key] for key in same},
-        **starting_model(design, job["init"]),
-        "task": "obb" if design.oriented else "detect",
+        **choose_start(arch, job["init"]),
+        "task": "obb" if arch.oriented else "detect",
         "data": str(Path("tiles/data.yaml").resolve()),
         "save_dir": str(Path("run").resolve()),
         "device": job["device"],
@@ -59,27 +58,27 @@ def arguments(job: dict[str, Any], design: Design) -> dict[str, Any]:
         "iou": job["nms_iou"],
         "max_det": MAX_DETECTIONS,
         # float16, which fails on some older cards; bfloat16 would round boxes to 4 px in the loss.
-        "amp": on_gpu and design.family != "rtdetr" and torch.cuda.get_device_capability() >= (8,),
+        "amp": on_gpu and arch.family != "rtdetr" and torch.cuda.get_device_capability() >= (8,),
         "plots": False,
         **job["extra"],
     }
 
 
-def keep_within(trainer: Any, epochs: int) -> None:
+def limit_epochs(trainer: Any, epochs: int) -> None:
     """Given a time, Ultralytics plans as many epochs as fit into it, however few were asked for."""
     plan = trainer._setup_scheduler
 
-    def capped() -> None:
+    def plan_within_limit() -> None:
         trainer.epochs = trainer.args.epochs = min(trainer.epochs, epochs)
         plan()
 
-    trainer._setup_scheduler = capped
+    trainer._setup_scheduler = plan_within_limit
 
 
 def main() -> None:
     job = json.loads(Path("job.json").read_text())
-    design = Design.named(job["arch"])
-    assert design
+    arch = UltralyticsArch.parse(job["arch"])
+    assert arch
     switches = [key for key, value in ultralytics.settings.items() if value is True]
     ultralytics.settings.update(dict.fromkeys(switches, False))  # sync and experiment trackers
     try:
@@ -89,16 +88,16 @@ def main() -> None:
     vars(engine)["check_amp"] = lambda _: job["device"] != "cpu"  # its own downloads a model
     if job["clock"] == "cpu":
         vars(engine)["time"] = SimpleNamespace(time=time.process_time, sleep=time.sleep)
-    overrides, last = arguments(job, design), Path("run/weights/last.pt").resolve()
-    kind = OBBTrainer if design.oriented else DetectionTrainer
+    overrides, last = make_arguments(job, arch), Path("run/weights/last.pt").resolve()
+    kind = OBBTrainer if arch.oriented else DetectionTrainer
     threads = torch.get_num_threads()
     if not Path("run/finished").exists():
         if last.exists():
             overrides["resume"] = str(last)
-        trainer: Any = (RTDETRTrainer if design.family == "rtdetr" else kind)(overrides=overrides)
+        trainer: Any = (RTDETRTrainer if arch.family == "rtdetr" else kind)(overrides=overrides)
         torch.set_num_threads(threads)
         if job["minutes"]:
-            keep_within(trainer, job["epochs"])
+            limit_epochs(trainer, job["epochs"])
         trainer.final_eval = Path("run/finished").touch  # each epoch has been validated already
         trainer.add_callback("on_fit_epoch_end", lambda t: shutil.copy(t.csv, "result/curves.csv"))
         trainer.train()
