@@ -13,15 +13,17 @@ import pytest
 from skytally.api.study import list_runs, study, train_runs
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, write_dataset
-from skytally.errors import InputError, OutputError
+from skytally.errors import DataWarning, InputError, OutputError
 from skytally.results.vehicles import write_detections
 
 from .drawn import drawn_dataset
+from .old_runs import write_half_finished_study
 from .red_models import GREEN, RED, crowd, picture, write_onnx, write_scene
 
 STUDIES = Path(__file__).parents[2] / "studies"
 STRATEGIES = """
 title = "<Reds>"
+model_gsd_m = "scene"
 [data.air]
 path = "data"
 sources = ["air"]
@@ -55,8 +57,9 @@ def calls(tmp_path, monkeypatch):
     made = []
 
     def train(dataset, output, options, overwrite):
-        made.append({"name": output.name, "train": dataset, "again": overwrite, **vars(options)})
+        made.append({"name": output.name, "train": dataset, **vars(options)})
         model = shutil.copy(red if output.name.startswith("red") else both, output / "model.onnx")
+        (output / "run.json").write_text('{"format_version": 1, "arch": "builtin"}')
         return Path(model), None, None
 
     monkeypatch.setattr("skytally.studies.runs.train_model", train)
@@ -133,6 +136,16 @@ def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_pat
         ("[models.both]", "[models.both]\nepoch = 3", "'epoch' is not a setting"),
         ("when.III", "when.IV", "cannot hold 'IV'"),
         ("steps = 2", "steps 2", "not TOML"),
+        ('sources = ["air"]', 'sources = "air"', "data.air.sources cannot be 'air'. Give a list"),
+        ('sources = ["air"]', "gsd_m = -1", "gsd_m cannot be -1. Give a number above 0"),
+        ('path = "data"', "path = 3", "path cannot be 3. Give a path"),
+        ('path = "data"', "", "`data.air.path` is missing"),
+        ('"scene"', '"own"', 'model_gsd_m cannot be .own.. Give 0.01 to 1, or "scene"'),
+        ("title", "conf = 25\ntitle", "conf cannot be 25. Give a number above 0 and below 1"),
+        ("title", "format_version = 2\ntitle", "Upgrade skytally"),
+        ('source = "air"', 'source = "space"', "cannot hold 'space' twice"),
+        ("[strategies]", '[strategies]\nfuse = ["red", "both"]', "Give pairs"),
+        ("[strategies]", "[matrix]\n[strategies]", "matrix.datasets is empty"),
     ],
 )
 def test_mistakes_are_refused_before_any_training(file, calls, tmp_path, old, new, message):
@@ -140,6 +153,49 @@ def test_mistakes_are_refused_before_any_training(file, calls, tmp_path, old, ne
     with pytest.raises(InputError, match=message):
         study(file, tmp_path / "out")
     assert not calls
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[strategies]", '[data.sea]\npath = "data"\n[strategies]', "no run uses data.sea"),
+        ("when.III", "when.car", "no run uses models.red.when.car"),
+        ('["air"]', '["air", "ari"]', "no source 'ari'"),
+    ],
+)
+def test_what_has_no_effect_is_named(file, calls, tmp_path, old, new, message):
+    file.write_text(STRATEGIES.replace(old, new, 1))
+    with pytest.warns(DataWarning, match=message):
+        train_runs(file, tmp_path / "out", "red-II")
+
+
+@pytest.mark.parametrize("name", ["report.html", "tables.tex", "runs/red-II/model.onnx"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_file_of_the_users_is_never_replaced(file, calls, tmp_path, name, overwrite):
+    (tmp_path / "runs/red-II").mkdir(parents=True)  # Ultralytics makes a `runs` folder too
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(OutputError, match="not as skytally wrote it"):
+        study(file, tmp_path, overwrite=overwrite)
+    assert (calls, (tmp_path / name).read_text()) == ([], "mine")
+
+
+def test_a_starting_model_in_the_output_is_never_replaced(file, calls, tmp_path):
+    train_runs(file, tmp_path / "out", "red-I")
+    file.write_text(STRATEGIES.replace("steps = 2", 'init = "out/runs/red-I/model.onnx"'))
+    with pytest.raises(OutputError, match="model.onnx is an input"):
+        study(file, tmp_path / "out", overwrite=True)
+    assert len(calls) == 1
+
+
+def test_a_half_finished_study_of_0_2_0_goes_on(cli, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    write_half_finished_study()
+    listed = cli("study", "study.toml", "-o", "out", "--list", "--only", "b-I*")
+    assert listed.out.split() == ["b-I", "finished", "b-II", "waiting", "b-III", "waiting"]
+    result = cli("study", "study.toml", "-o", "out", "--only", "b-II")
+    assert result.code == 0, result.err
+    assert "Resuming the run in" in result.err
 
 
 def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_path):
@@ -157,6 +213,7 @@ def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_pat
         """
         data.vme = { path = "vme", gsd_m = 0.3 }
         data.dota = { path = "dota", gsd_m = 0.3 }
+        model_gsd_m = "scene"
         models.both = { arch = "builtin" }
         [matrix]
         unions.cdsi = ["vme", "dota"]

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,13 +14,14 @@ import pytest
 from skytally import train
 from skytally.datasets import read_dataset, write_dataset
 from skytally.detectors.load import load_detector
-from skytally.errors import InputError, ModelError
+from skytally.errors import InputError, ModelError, OutputError
 from skytally.files.vehicles import read_detections
 from skytally.training.outside import cut_tiles, write_tiles
 from skytally.training.settings import ARCHITECTURES, MMDETECTION, make_settings
 
 from .drawn import drawn_dataset
 from .offline import watched_environment
+from .old_runs import OUTSIDE_JOB, plain_dataset
 from .red_models import ultralytics_and_torch
 
 TINY = ["--epochs", "2", "--batch", "2", "--set", "tile_px=128"]
@@ -73,6 +76,97 @@ def test_small_images_are_padded_and_their_cars_keep_size_and_place(drawn, tmp_p
     whole = (truth.xyxy > 0).all(1) & (truth.xyxy < 128).all(1)
     np.testing.assert_allclose(written.xyxy[whole], truth.xyxy[whole], atol=0.01)
     assert [image.path.read_bytes() for image in drawn.images] == before
+
+
+@pytest.fixture
+def jobs(monkeypatch, tmp_path):
+    """What the worker was asked, and the epochs that it found. It adds one, and a model."""
+    pytest.importorskip("ultralytics")
+    monkeypatch.chdir(tmp_path)
+    asked = []
+
+    def work(framework, job, folder, log):
+        curves = folder / "result/curves.csv"
+        earlier = curves.read_text() if curves.exists() else ""
+        asked.append({**job, "earlier": earlier})
+        curves.write_text(earlier + "1\n")
+        (folder / "result/model.pt").write_text(f"weights {len(asked)}")
+        (folder / "result/run.json").write_text('{"versions": {}}')
+
+    monkeypatch.setattr("skytally.training.outside._run_worker", work)
+    return asked
+
+
+def test_an_unfinished_run_of_0_2_0_resumes_and_is_not_discarded_unasked(jobs):
+    (work := Path("out/.skytally-work/result")).mkdir(parents=True)
+    work.with_name("job.json").write_text(json.dumps(OUTSIDE_JOB, indent=1))
+    (work / "curves.csv").write_text("epoch\n1\n")
+    options = {"arch": "yolo11n", "settings": {"tile_px": 128, "mosaic": 1}}
+    with pytest.raises(OutputError, match=r"unfinished run with other settings \(epochs\)"):
+        train(plain_dataset(), "out", epochs=4, **options)
+    train(plain_dataset(), "out", epochs=3, **options)
+    assert [job["earlier"] for job in jobs] == ["epoch\n1\n"]
+
+
+@pytest.mark.parametrize("init", ["out/model.pt", "out", "link.pt", "out/.skytally-work/last.pt"])
+def test_the_starting_model_is_never_replaced(jobs, cli, folder, init):
+    flags = "--arch", "yolo11n", "-o", "out", "--overwrite", *TINY
+    assert cli("train", folder, *flags).code == 0
+    Path("link.pt").symlink_to("out/model.pt")
+    Path("out/.skytally-work").mkdir()
+    Path("out/.skytally-work/last.pt").write_text("last")
+    result = cli("train", folder, *flags, "--init", init)
+    assert (result.code, "is an input" in result.err) == (1, True)
+    assert (len(jobs), Path("out/model.pt").read_text()) == (1, "weights 1")
+    assert cli("train", folder, *flags).code == 0
+    assert Path("out/model.pt").read_text() == "weights 2"
+
+
+@pytest.mark.parametrize(
+    ("arch", "name"),
+    [
+        ("yolo11n", "model.pt"),
+        ("tood", "model.py"),
+        ("builtin", "curves.png"),
+        ("builtin", "run.json"),
+        ("builtin", "stage-plan.txt"),
+    ],
+)
+def test_a_file_of_the_users_is_never_replaced(cli, folder, tmp_path, arch, name):
+    (tmp_path / name).write_text("mine")
+    result = cli("train", folder, "--arch", arch, "-o", tmp_path, "--overwrite")
+    assert (result.code, "even --overwrite" in result.err) == (1, True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_reading(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OutputError, match="Cannot write"):
+        train(tmp_path / "absent.json", tmp_path / "file/out")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--lr", 0.1, "--set", "lr=0.2"], "--lr 0.1 and --set lr=0.2 differ"),
+        (["--set", "conf=0.1", "--set", "conf=0.2"], "gives conf twice"),
+        (["--set", "optimizer=Adam"], "optimizer cannot be 'Adam'. Give SGD or AdamW."),
+        (["--set", "workers=-1"], "workers cannot be -1. Give a whole number, 0 or more."),
+        (["--minutes", "inf"], "minutes cannot be inf. Give a number above 0."),
+        (["--lr", 0.1, "--set", "lr0=0.2"], "lr0 would override lr"),
+        (["--set", "lr_drops=[3]"], "neither lr_drops nor backbone"),
+    ],
+)
+def test_no_setting_is_lost_without_a_word(jobs, cli, folder, flags, message):
+    result = cli("train", folder, "--arch", "yolo11n", "-o", "out", *flags)
+    assert (result.code, jobs) == (1, [])
+    assert message in result.err
+
+
+def test_points_are_not_taught_as_boxes_of_no_size(jobs, drawn):
+    dots = replace(drawn.labels, corners=np.repeat(drawn.labels.centres[:, None], 4, 1))
+    with pytest.raises(InputError, match="are points"):
+        train(replace(drawn, labels=dots.with_columns(point_only=True)), "out", arch="yolo11n")
 
 
 def skytally(*arguments, environment=None):

@@ -21,7 +21,7 @@ from skytally.studies.data import TrainingSet, digest
 from skytally.studies.file import FORMAT_VERSION, OWN, Study, StudyModel
 from skytally.training.checks import check_trainable
 from skytally.training.outside import find_framework
-from skytally.training.run import check_run_folder, list_weights, train_model
+from skytally.training.run import check_run_folder, train_model
 from skytally.training.settings import make_settings
 
 _RECORD = "study.json"
@@ -123,7 +123,7 @@ def plan_runs(study: Study, output: Path, pattern: str = "*") -> list[StudyRun]:
 def list_inputs(study: Study) -> list[Path]:
     """The study file, and all that it names."""
     data = [structs.astuple(dataset)[1:] for dataset in study.data.values()]
-    weights = [(list_weights(m.init), m.settings, m.when) for m in study.models.values()]
+    weights = [(model.init, model.settings, model.when) for model in study.models.values()]
     return input_paths(study.file, data, weights)
 
 
@@ -131,7 +131,7 @@ def check_runs(study: Study, runs: Sequence[StudyRun], device: str, overwrite: b
     """Refuse now what would stop the study hours in."""
     check_device_name(device)
     inputs = list_inputs(study)
-    for run in dict.fromkeys([*(each.start for each in runs if each.start), *runs]):
+    for run in dict.fromkeys([*runs, *(each.start for each in runs if each.start)]):
         record, arch = run.read_record(), run.model.arch
         if record and record["identity"] != (identity := run.identity) and not overwrite:
             changed = next(key for key in identity if record["identity"][key] != identity[key])

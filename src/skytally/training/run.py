@@ -15,7 +15,6 @@ from skytally.datasets import Dataset, ImageInfo, read_dataset
 from skytally.datasets.headers import read_header
 from skytally.datasets.source import Listing
 from skytally.detectors.classes import counted_classes
-from skytally.detectors.load import named_paths
 from skytally.errors import DataWarning, InputError, OutputError, require
 from skytally.files.inputs import IMAGE_SUFFIXES
 from skytally.files.output import check_free, input_paths
@@ -40,9 +39,9 @@ def train_model(
     given = _gather_settings(options)
     if arch != "builtin" and options.pool is not None:
         raise InputError(f"--pool is for the built-in network, not {arch}. Leave it out.")
-    # The built-in trainer tells for itself whether a run that is there can be resumed.
-    inputs = [dataset, options.val, options.pool, options.labels, options.area, given]
-    check_run_folder(folder, arch, overwrite or arch == "builtin", [inputs, list_weights(init)])
+    # A run may lie in its dataset's folder. The built-in trainer tells whether it can resume.
+    data = [path for path in input_paths(dataset) if path.resolve() != folder.resolve()]
+    check_run_folder(folder, arch, overwrite or arch == "builtin", [data, options])
     train, val = _read_train_and_val(dataset, options)
     if arch != "builtin":
         init = None if init == "scratch" else init
@@ -65,18 +64,11 @@ def check_run_folder(folder: Path, arch: str, overwrite: bool, inputs: Sequence[
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder for the model.")
     names = "run.json", "curves.csv", *(_BUILTIN_FILES if arch == "builtin" else _OUTSIDE_FILES)
-    check_free([folder / name for name in names], overwrite, inputs)
+    check_free([*(folder / name for name in names), *folder.glob("stage-*")], overwrite, inputs)
     work = (folder / WORK_FOLDER).resolve()
     for path in input_paths(inputs):
         if path.resolve().is_relative_to(work):
             raise OutputError(f"{path} is an input, and {work} gets deleted. Copy it elsewhere.")
-
-
-def list_weights(init: PathLike | None) -> list[Path]:
-    """The files that `--init` stands for. A built-in model is two files with one stem."""
-    paths = [path / "model" if path.is_dir() else path for path in named_paths(init or "builtin")]
-    suffixes = ".onnx", ".safetensors", ".pt", ".pth"
-    return [*paths, *(path.parent / (path.stem + end) for path in paths for end in suffixes)]
 
 
 def _gather_settings(options: TrainOptions) -> dict[str, Any]:

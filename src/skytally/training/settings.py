@@ -32,6 +32,7 @@ _SIZES = {  # of each Ultralytics family, the default first
 }
 _ORIENTED_FAMILIES = "yolo11", "yolo12", "yolo26"
 _OURS = "data", "model", "project", "name", "save_dir", "resume", "device", "imgsz", "pretrained"
+_ULTRALYTICS_NAMES = {"lr0": "lr", "time": "minutes"}
 
 
 class OutsideSettings(msgspec.Struct, frozen=True):
@@ -110,6 +111,9 @@ def make_settings(arch: str, given: Mapping[str, Any], *, fine_tuning: bool) -> 
     kinds = {f.name: f.type for f in structs.fields(paper) if f.name != "extra"}
     own = {key: convert_setting(key, given[key], kinds[key]) for key in given if key in kinds}
     extra = {key: given[key] for key in given if key not in kinds}
+    for theirs, ours in _ULTRALYTICS_NAMES.items():
+        if theirs in extra and ours in own:
+            raise InputError(f"{theirs} would override {ours}. Give one of them.")
     if fine_tuning and not paper.lr_drops:
         own.setdefault("lr", _FINE_TUNING_LR)
     epochs = own.get("epochs", paper.epochs)
