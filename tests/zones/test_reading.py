@@ -1,9 +1,12 @@
 import json
+import shutil
 import zipfile
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pyproj
 import pytest
 import shapely
@@ -116,7 +119,13 @@ def test_capacity_as_people_type_it(tmp_path):
 
 
 def test_a_capacity_table_overrides_the_file(tmp_path):
-    rows = [["Spaces, 2026"], [], ["Zone", "Capacity"], [" süd", 1250], ["Elsewhere", 5]]
+    rows = [
+        ["Spaces, 2026", None],
+        [None, None],
+        ["Zone", "Capacity"],
+        [" süd", 1250],
+        ["Elsewhere", 5],
+    ]
     pd.DataFrame(rows).to_excel(tmp_path / "spaces.xlsx", header=False, index=False)
     with pytest.warns(DataWarning, match="match no zone: 1, such as 'Elsewhere'"):
         assert read_zones(LOTS, capacity=tmp_path / "spaces.xlsx").capacity.tolist() == [1250, 60]
@@ -151,17 +160,68 @@ def test_a_line_needs_a_width():
     assert (zones.length_m[0], zones.area_m2[0]) == pytest.approx((1000, 10_000), rel=1e-3)
 
 
-def test_tags_in_one_field_are_read():
-    tags = ['"parking"=>"underground","capacity"=>"50"', {"building": "parking", "capacity": "7"}]
-    zones = read_zones(LOTS[["geometry"]].assign(other_tags=tags))
+TAGS = [
+    {"type": "name", "parking": "underground", "capacity": "50", "name": "King's Süd"},
+    {"building": "parking", "capacity": "7", "name": "B, upper"},
+]
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        pa.array([list(each.items()) for each in TAGS], pa.map_(pa.string(), pa.string())),
+        pa.array(TAGS),
+        pa.array([[{"key": k, "value": v} for k, v in each.items()] for each in TAGS]),
+        pa.array([json.dumps(each | {"capacity": int(each["capacity"])}) for each in TAGS]),
+        pa.array([",".join(f'"{k}"=>"{v}"' for k, v in each.items()) for each in TAGS]),
+        pa.array(map(str, TAGS)),
+        pa.array([str(list(each.items())) for each in TAGS]),
+    ],
+    ids=["map", "struct", "pairs", "json", "hstore", "printed dict", "printed map"],
+)
+def test_tags_in_one_field_are_read(tmp_path, tags):
+    LOTS[["geometry"]].to_parquet(path := tmp_path / "lots.parquet")
+    pq.write_table(pq.read_table(path).append_column("tags", tags), path)
+    zones = read_zones(path)
+    assert zones.names.tolist() == ["King's Süd", "B, upper"]
     assert (zones.covered.tolist(), zones.capacity.tolist()) == ([True, True], [50, 7])
 
 
-def test_capacities_join_on_the_column_that_fits_but_never_by_chance():
-    spaces = pd.DataFrame({"zone": [1, 2], "capacity": [10, 20]})
-    assert read_zones(LOTS.assign(code=[2, 1]), capacity=spaces).capacity.tolist() == [20, 10]
-    with pytest.raises(InputError, match="row numbers or values of 'code'"):
-        read_zones(LOTS[["geometry"]].assign(code=[2, 1]), capacity=spaces)
+def test_tags_fill_the_gaps_in_columns_and_other_lists_are_no_tags():
+    zones = read_zones(
+        LOTS.assign(capacity=[None, 60], tags=TAGS, all_tags=[["free", "lit"], None])
+    )
+    assert (zones.names.tolist(), zones.capacity.tolist()) == (["Süd", "B"], [50, 60])
+
+
+@pytest.mark.parametrize("packed", ["lots.shp", "", "lots.zip"])
+def test_a_shapefile_without_its_dbf_is_refused(tmp_path, packed):
+    (folder := tmp_path / "lots").mkdir()
+    LOTS.to_file(folder / "lots.shp")
+    (folder / "lots.dbf").unlink()
+    archive = shutil.make_archive(folder, "zip", folder)
+    with pytest.raises(InputError, match=r"lacks its \.dbf"):
+        read_zones(archive if packed == "lots.zip" else folder / packed)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", None])
+def test_a_layer_of_what_has_none_is_refused(tmp_path, kind):
+    with pytest.raises(InputError, match="has no layers"):
+        read_zones(save_as(kind, tmp_path) if kind else LOTS, layer="lots")
+
+
+def test_no_setting_is_passed_over_in_silence():
+    for setting in ({"field": "name"}, {"crs": UTM}, {"split": True}, {"width_m": 7}):
+        with pytest.raises(InputError, match="read already"):
+            read_zones(read_zones(LOTS), **setting)
+    with pytest.raises(InputError, match="Leave out --zones-crs"):
+        read_zones(LOTS, crs=UTM, in_pixels=True)
+    with pytest.warns(DataWarning, match="no lines for --road-width"):
+        read_zones(LOTS, width_m=7)
+    roads = LOTS.set_geometry(LOTS.boundary).assign(width=["12 ft", "6 m"])
+    with pytest.warns(DataWarning, match="1 widths .* '12 ft'"):
+        zones = read_zones(roads, width_m=4)
+    assert zones.area_m2 / zones.length_m == pytest.approx([4, 6], rel=0.02)
 
 
 def test_a_shapefile_that_lost_a_sidecar(tmp_path):

@@ -5,7 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,7 @@ import pandas as pd
 import python_calamine
 from numpy.typing import NDArray
 
-from skytally.errors import InputError
+from skytally.errors import DataWarning, InputError
 from skytally.files.inputs import check_file, check_sheets
 from skytally.options import PathLike
 from skytally.runtime import pause_garbage_collector
@@ -29,6 +32,8 @@ TEXT_TABLES = {".csv", ".tsv", ".txt"}
 _HEADER_SEARCH_ROWS = 50
 _TOTALS = {"total", "totals", "sum", "grand total", "mean", "average"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_STRAY_QUOTE = ["stray quote"]
+"""Stands for a row in which a quote opens and swallows the rows below."""
 
 Wanted = Sequence[str | tuple[str, ...]]
 
@@ -48,21 +53,28 @@ def read_table(path: PathLike, columns: Wanted, *, keep_case: bool = False) -> p
     wanted = [(names,) if isinstance(names, str) else names for names in columns]
     wanted = [tuple(map(column_key, names)) for names in wanted]
     nearest: list[str] = []
+    found: list[pd.DataFrame] = []
 
-    def held(row: list[str]) -> int:
+    def count_wanted(row: list[str]) -> int:
         return sum(bool({*map(column_key, row)}.intersection(names)) for names in wanted)
 
     try:
-        readings = _sheets(path) if path.suffix.lower() in WORKBOOKS else _separated(path)
+        readings = _read_sheets(path) if path.suffix.lower() in WORKBOOKS else _read_text(path)
         for separator, lines in readings:
             rows = ((number, row) for number, row in enumerate(lines, 1) if any(row))
             for _, header in islice(rows, _HEADER_SEARCH_ROWS):
-                if held(header) == len(wanted):
-                    found = _frame(path, header, rows, separator)
-                    return found if keep_case else found.rename(columns=column_key)
-                nearest = max(nearest, header, key=held)
+                if count_wanted(header) == len(wanted):
+                    found.append(_build_frame(path, header, rows, separator))
+                    break
+                nearest = max(nearest, header, key=count_wanted)
+            if found and separator:
+                break
     except (csv.Error, python_calamine.CalamineError) as error:
         raise InputError(f"{path} cannot be read as a table: {error}.") from error
+    if found := [table for table in found if len(table)] or found[:1]:
+        if not all(map(found[0].equals, found[1:])):
+            raise InputError(f"Several sheets of {path} hold such a table. Keep one.")
+        return found[0] if keep_case else found[0].rename(columns=column_key)
     needs = ", ".join(names[0] for names in wanted)
     lacking = [names[0] for names in wanted if not {*map(column_key, nearest)}.intersection(names)]
     seen = f" The nearest lacks {', '.join(lacking)}: {', '.join(filter(None, nearest))[:200]}."
@@ -70,7 +82,7 @@ def read_table(path: PathLike, columns: Wanted, *, keep_case: bool = False) -> p
     raise InputError(f"{path} has no header row with the columns: {needs}.{hint} Name them so.")
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
+def _read_sheets(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
     def text(value: object) -> str:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -81,7 +93,7 @@ def _sheets(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
             yield "", (list(map(text, row)) for row in sheet.iter_rows())
 
 
-def _separated(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
+def _read_text(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
     """The rows by each separator that it may have."""
     encodings = ["utf_8", "utf_16", "cp1252"]
     decoded = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
@@ -91,13 +103,30 @@ def _separated(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
             "Save it as CSV UTF-8."
         )
     csv.field_size_limit(MAX_TABLE_MB << 20)
+    lines = io.StringIO(str(decoded), newline="").readlines()
     for separator in ",;\t|":
-        text = io.StringIO(str(decoded), newline="")
-        yield separator, csv.reader(text, delimiter=separator, skipinitialspace=True)
+        yield separator, _split_rows(lines, separator)
+
+
+def _split_rows(lines: list[str], separator: str) -> Iterator[list[str]]:
+    """A row may span lines if its quotes close properly, and its lines are not each a row."""
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, start = read(lines), 0
+    for row in reader:
+        if reader.line_num > start + 1:
+            own = [line for line in lines[start : reader.line_num] if line.strip()]
+            is_sound = False
+            with suppress(csv.Error):
+                list(read(own, strict=True))
+                first, *others = (line.count(separator) + 1 for line in own)
+                is_sound = first < len(row) or set(others) != {len(row)}
+            row = row if is_sound else _STRAY_QUOTE
+        start = reader.line_num
+        yield row
 
 
 @pause_garbage_collector()
-def _frame(
+def _build_frame(
     path: Path, first: list[str], rows: Iterable[tuple[int, list[str]]], separator: str
 ) -> pd.DataFrame:
     header = [name.strip() for name in first]
@@ -107,6 +136,10 @@ def _frame(
         raise InputError(f"{path} has the column {min(repeated)!r} twice. Rename one.")
     records = {}
     for number, row in rows:
+        if row is _STRAY_QUOTE:
+            raise InputError(
+                f"{path}, row {number}, has a quote that does not close on that row. Remove it."
+            )
         cells = [*map(str.strip, row), *[""] * (len(header) - len(row))]
         if any(cells[len(header) :]):
             raise InputError(
@@ -116,7 +149,7 @@ def _frame(
         if any(cells) and cells != header:
             records[number] = cells[: len(header)]
     frame = pd.DataFrame(list(records.values()), list(records), range(len(header)), dtype=str)
-    frame = frame[list(named)].rename(columns=named).apply(_unguarded)
+    frame = frame[list(named)].rename(columns=named).apply(_unguard_formulas)
     frame.attrs.update(path=str(path), separator=separator)
     return frame
 
@@ -127,12 +160,12 @@ def is_total(names: pd.Series, amounts: pd.Series) -> pd.Series:
     return named | ((2 * amounts == amounts.sum()) & (names == "") & (len(names) > 2))
 
 
-def _guarded(value: object) -> object:
+def _guard_formula(value: object) -> object:
     risky = isinstance(value, str) and value.lstrip("' ").startswith(_FORMULA_STARTS)
     return f"'{value}" if risky and not re.fullmatch(r"-[\d.]+", str(value)) else value
 
 
-def _unguarded(text: pd.Series) -> pd.Series:
+def _unguard_formulas(text: pd.Series) -> pd.Series:
     if not (quoted := text.str.startswith("'")).any():
         return text
     return text.mask(quoted & text.str.lstrip("' ").str.startswith(_FORMULA_STARTS), text.str[1:])
@@ -142,8 +175,10 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe,
     which `read_table` takes off again. Accented text brings the byte-order mark that Excel needs.
     """
-    safe = frame.apply(lambda column: column.map(_guarded) if column.dtype.kind == "O" else column)
-    text = safe.rename(columns=_guarded).to_csv(index=False, lineterminator="\n")
+    safe = frame.apply(
+        lambda column: column.map(_guard_formula) if column.dtype.kind == "O" else column
+    )
+    text = safe.rename(columns=_guard_formula).to_csv(index=False, lineterminator="\n")
     Path(path).write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
@@ -171,7 +206,7 @@ def parse_numbers(values: pd.Series, *, whole: bool = False) -> pd.Series:
     text = text.str.normalize("NFKC").str.strip().str.replace("−", "-")
     spaced = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{_SPACERS}\d{{3}})+(?:[.,]\d*)?")
     text = text.where(~spaced, text.str.replace(_SPACERS, "", regex=True))
-    decimal = _decimal_mark(text[text.str.fullmatch(r"[+-]?[\d.,]+")], values, whole)
+    decimal = _find_decimal_mark(text[text.str.fullmatch(r"[+-]?[\d.,]+")], values, whole)
     group = "," if decimal == "." else "."
     grouped = text.str.fullmatch(rf"{_GROUPED[group]}(?:\{decimal}\d*)?")
     text = text.where(~grouped, text.str.replace(group, "")).str.replace(",", ".")
@@ -179,25 +214,36 @@ def parse_numbers(values: pd.Series, *, whole: bool = False) -> pd.Series:
     return parsed.where(parsed.abs() != float("inf"))
 
 
-def _decimal_mark(text: pd.Series, source: pd.Series, whole: bool) -> str:
-    doubtful = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+def _find_decimal_mark(text: pd.Series, source: pd.Series, whole: bool) -> str:
+    ambiguous = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
     for mark, other in (".,", ",."):
-        sure = text[~doubtful]
+        sure = text[~ambiguous]
         if sure.str.fullmatch(_GROUPED[other]).any():
             return mark
         if (sure.str.contains(rf"\{mark}\d*$") & ~sure.str.fullmatch(_GROUPED[mark])).any():
             return mark
-    if not doubtful.any():
+    if not ambiguous.any():
         return "."
-    value = text[doubtful].iloc[0]
+    value = text[ambiguous].iloc[0]
     if whole and not text.str.fullmatch(r".*[.,]000").all():
         return "," if "." in value else "."
     if "." in value and not whole and source.attrs.get("separator") != ";":
         return "."
     raise InputError(
-        f"{source.attrs.get('path', 'The table')}, row {text[doubtful].index[0]}: {source.name} "
+        f"{source.attrs.get('path', 'The table')}, row {text[ambiguous].index[0]}: {source.name} "
         f"{value!r} could be a decimal or thousands. Save it without digit grouping."
     )
+
+
+def parse_capacities(values: pd.Series, zones: NDArray[np.object_], label: str) -> NDArray[Any]:
+    """Numbers of spaces; NaN, with a warning, for anything but a number above zero."""
+    spaces = parse_numbers(values, whole=True).to_numpy()
+    if (unusable := ~(spaces > 0)).any():
+        pairs = zip(zones[unusable][:3], as_text(values)[unusable], strict=False)
+        examples = ", ".join(f"{name}: {text or 'empty'}" for name, text in pairs)
+        message = f"{unusable.sum()} of the capacities in {label} are not a number above 0"
+        warnings.warn(f"{message} ({examples}), and are left out.", DataWarning, stacklevel=3)
+    return np.where(unusable, np.nan, spaces)
 
 
 def to_fields(table: pd.DataFrame) -> dict[str, NDArray[Any]]:

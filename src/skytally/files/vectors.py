@@ -26,7 +26,9 @@ from skytally.options import PathLike
 MAX_VECTOR_MB = 2000
 MAX_FEATURES = 20_000_000
 
+_PARQUET = {".parquet", ".geoparquet"}
 _WKT_COLUMNS = ("wkt", "geometry", "geom", "the_geom", "wkt_geom")
+_KEEP_SIDECARS = "Keep the .shx, .dbf and .prj beside the .shp."
 _KML_DISPLAY_FIELDS = ["altitudeMode", "tessellate", "extrude", "visibility", "drawOrder", "icon"]
 
 
@@ -37,17 +39,19 @@ def read_vector(
     with a WKT column. The CRS is None where the file does not give one."""
     file = check_file(path, MAX_VECTOR_MB)
     suffix = file.suffix.lower()
+    if layer is not None and suffix in TEXT_TABLES | WORKBOOKS | _PARQUET:
+        raise InputError(f"{file} has no layers. Leave out --layer.")
     if suffix in TEXT_TABLES | WORKBOOKS:
-        return _from_table(file)
+        return _read_wkt_table(file)
     try:
-        if suffix in {".parquet", ".geoparquet"}:
+        if suffix in _PARQUET:
             _check_count(file, pyarrow.parquet.read_metadata(file).num_rows, most)
             return gpd.read_parquet(file)
         with warnings.catch_warnings():
             warnings.filterwarnings(
                 "ignore", "Non closed ring|Several features with id|Could not parse"
             )
-            return _from_gdal(file, layer, most)
+            return _read_with_gdal(file, layer, most)
     except InputError:
         raise
     except (DataSourceError, DataLayerError, ValueError, zipfile.BadZipFile) as error:
@@ -60,12 +64,12 @@ def _check_count(file: Path, features: int, most: int) -> None:
         raise InputError(f"{file} holds {features:,} features; the limit is {most:,}. Split it.")
 
 
-def _from_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFrame:
-    sources = _zipped(file) if file.suffix.lower() == ".zip" else [str(file.absolute())]
+def _read_with_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFrame:
+    sources = _list_archive(file) if file.suffix.lower() == ".zip" else [str(file.absolute())]
     if file.suffix.lower() == ".shp" and not any(
         file.parent.glob(f"{glob.escape(file.stem)}.[sS][hH][xX]")
     ):
-        raise InputError(f"{file} lacks its .shx file. Keep the .shx, .dbf and .prj beside it.")
+        raise InputError(f"{file} lacks its .shx file. {_KEEP_SIDECARS}")
     layers = [
         (source, name) for source in sources for name, kind in pyogrio.list_layers(source) if kind
     ]
@@ -76,10 +80,14 @@ def _from_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFrame:
         if len({name for _, name in chosen}) == 1:
             raise InputError(f"{file} holds {len(chosen)} files called {chosen[0][1]}. Unpack it.")
         raise InputError(f"The layers of {file} are: {names}. Choose one with --layer.")
-    _check_count(file, sum(pyogrio.read_info(*pair)["features"] for pair in chosen), most)
+    infos = [pyogrio.read_info(*pair) for pair in chosen]
+    _check_count(file, sum(info["features"] for info in infos), most)
+    is_shapefile = infos[0]["driver"] == "ESRI Shapefile"
+    if is_shapefile and not len(infos[0]["fields"]):
+        raise InputError(f"{file} lacks its .dbf file, or that is damaged. {_KEEP_SIDECARS}")
     frames = [gpd.read_file(source, layer=name, on_invalid="fix") for source, name in chosen]
-    if chosen[0][0].lower().endswith(".shp"):
-        return _as_utf8(frames[0])
+    if is_shapefile:
+        return _repair_utf8(frames[0])
     if file.suffix.lower() in {".geojson", ".json"}:
         _check_all_read(file, len(frames[0]))
     if not is_kml:
@@ -89,7 +97,7 @@ def _from_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFrame:
     return frame.dropna(axis=1, how="all") if len(frame) else frame
 
 
-def _as_utf8(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+def _repair_utf8(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Without its .cpg file, a Shapefile's UTF-8 is read as Latin-1."""
     for name in frame.select_dtypes("str"):
         with suppress(UnicodeError):
@@ -97,24 +105,24 @@ def _as_utf8(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return frame
 
 
-class _Feature(msgspec.Struct, gc=False):
+class _FeatureType(msgspec.Struct, gc=False):
     type: object = "Feature"
 
 
-class _Collection(msgspec.Struct):
-    features: list[_Feature] = []
+class _FeatureTypes(msgspec.Struct):
+    features: list[_FeatureType] = []
 
 
 def _check_all_read(file: Path, features: int) -> None:
     """GDAL passes over a GeoJSON feature whose type is misspelt, without a word."""
     with suppress(msgspec.MsgspecError):  # GDAL forgives more than JSON does
-        listed = msgspec.json.decode(file.read_bytes(), type=_Collection).features
+        listed = msgspec.json.decode(file.read_bytes(), type=_FeatureTypes).features
         odd = [each.type for each in listed if each.type != "Feature"]
         if odd and len(listed) > features:
             raise InputError(f'{file} has a feature of the type {odd[0]!r}. Spell it "Feature".')
 
 
-def _zipped(file: Path) -> list[str]:
+def _list_archive(file: Path) -> list[str]:
     with zipfile.ZipFile(file) as archive:
         members = map(PurePosixPath, archive.namelist())
     return [
@@ -125,7 +133,7 @@ def _zipped(file: Path) -> list[str]:
     ]
 
 
-def _from_table(file: Path) -> gpd.GeoDataFrame:
+def _read_wkt_table(file: Path) -> gpd.GeoDataFrame:
     table = read_table(file, [_WKT_COLUMNS], keep_case=True)
     column = next(name for name in table if column_key(name) in _WKT_COLUMNS)
     text = table.pop(column).str.extract(r"(?is)^(?:SRID=(?P<srid>\d+);)?(?P<wkt>.*)$")
@@ -170,7 +178,7 @@ def ensure_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gp
 def read_layer_metadata(path: PathLike) -> dict[str, str]:
     """The metadata that `write_features` or a GeoDataFrame's `attrs` left in a file, if any."""
     try:
-        if Path(path).suffix.lower() in {".parquet", ".geoparquet"}:
+        if Path(path).suffix.lower() in _PARQUET:
             text = (pyarrow.parquet.read_schema(path).metadata or {}).get(b"PANDAS_ATTRS")
         else:
             metadata = pyogrio.read_info(path, layer=0)["layer_metadata"] or {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
-from skytally.errors import InputError
+from skytally.errors import DataWarning, InputError
 from skytally.options import PathLike
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ def from_geodataframe(frame: gpd.GeoDataFrame, name: str = "The GeoDataFrame") -
     """
     from skytally.files.tables import column_key, parse_numbers
 
-    frame = frame[~(frame.geometry.isna() | frame.geometry.is_empty)]
+    if (shapeless := frame.geometry.isna() | frame.geometry.is_empty).any():
+        message = f"{name} has features with no shape, which are left out: {shapeless.sum():,}."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    frame = frame[~shapeless]
     fields = frame.drop(columns=frame.geometry.name).rename(columns=column_key)
     fields = fields.loc[:, ~fields.columns.duplicated()]
     score = np.ones(len(frame))
@@ -60,12 +64,12 @@ def from_geodataframe(frame: gpd.GeoDataFrame, name: str = "The GeoDataFrame") -
     undefined = frame.crs is None or frame.crs.name.lower().startswith(_UNDEFINED_CRS)
     crs = None if undefined else frame.crs.to_string()
     geographic = not undefined and frame.crs.is_geographic
-    corners = _corners(frame.geometry.to_numpy(), geographic)
+    corners = _find_corners(frame.geometry.to_numpy(), geographic)
     columns = {key: values.to_numpy() for key, values in fields.items()}
     return Detections.from_corners(corners, score, ids, list(classes), crs).with_columns(**columns)
 
 
-def _corners(shapes: NDArray[np.object_], geographic: bool) -> NDArray[np.float64]:
+def _find_corners(shapes: NDArray[np.object_], geographic: bool) -> NDArray[np.float64]:
     shapes = shapes.copy()
     odd = ~np.isin(shapely.get_num_coordinates(shapes), (1, 5)) | (
         shapely.get_dimensions(shapes) == 1

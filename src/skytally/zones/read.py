@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import geopandas as gpd
 import numpy as np
@@ -15,10 +18,11 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.errors import DataWarning, InputError
-from skytally.files.tables import as_text, column_key, parse_numbers
+from skytally.files.output import input_paths
+from skytally.files.tables import as_text, column_key, parse_capacities, parse_numbers
 from skytally.files.vectors import ensure_crs, read_vector
-from skytally.options import PathLike, ZoneOptions
-from skytally.zones.capacity import CapacitySource, capacities, joined_capacities
+from skytally.options import PathLike, ZoneOptions, as_list
+from skytally.zones.capacity import CapacitySource, join_capacities
 from skytally.zones.zones import Shapes, Zones, repair_shapes, widen_lines
 
 MAX_ZONES = 1_000_000
@@ -40,8 +44,13 @@ def read_zones(
 ) -> Zones:
     """Read outlines of car parks, or centre lines of roads.
 
+    >>> zones = skytally.read_zones("demo/synthetic_lots.geojson", capacity={"East": 80})
+    >>> zones.names.tolist(), zones.capacity.tolist()
+    (['North', 'East', 'South'], [156.0, 80.0, 112.0])
+
     Args:
-        source: A vector file, a table with WKT, or a GeoDataFrame; or a list of them.
+        source: A vector file, a table with WKT, or a GeoDataFrame; or a list of them. Zones that
+            are read already can be given new capacities.
         field: The column that names each zone.
         capacity: A table with the columns `zone` and `capacity`, which overrides the file's own.
         crs: The zones' CRS, where the file lacks one.
@@ -51,76 +60,71 @@ def read_zones(
         in_pixels: The coordinates are pixels of a plain image.
     """
     if isinstance(source, Zones):
-        return source
-    label, frame = _joined([_frame(each, layer) for each in _listed(source)], field, crs, in_pixels)
+        if any([field, crs, layer, split, width_m, in_pixels and source.crs]):
+            raise InputError(
+                "These zones are read already, so only their capacities can change. Give the zone "
+                "file instead, or pass the other settings to `read_zones`."
+            )
+        has_names = any(
+            as_text(v).tolist() == list(source.names) for _, v in source.columns.items()
+        )
+        is_numbered = not has_names and all(map(str.isdigit, source.names))
+        return source if capacity is None else join_capacities(source, capacity, is_numbered)
+    if in_pixels and crs:
+        raise InputError("Zones on a plain image are in its pixels. Leave out --zones-crs.")
+    given = as_list(source) or [source]
+    once = {os.path.realpath(s) if isinstance(s, str | os.PathLike) else id(s): s for s in given}
+    parts = [_read_frame(each, layer) for each in once.values()]
+    label, frame = parts[0] if len(parts) == 1 else _join_frames(parts, field, crs, in_pixels)
     if not 0 < len(frame) <= MAX_ZONES:
         raise InputError(f"{label} holds {len(frame):,} zones. Give from 1 to {MAX_ZONES:,}.")
     own_crs = None if in_pixels else ensure_crs(frame, label, crs).crs.to_wkt()
-    columns = with_tags(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
+    columns = _lift_tags(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
     keys = {column_key(name): name for name in reversed(columns.columns)}
-    shapes = _one_kind(shapely.force_2d(frame.geometry.to_numpy()))
-    names, name_column = _names(columns, keys, field, label, shapely.length(shapes) > 0)
-    spaces = capacities(columns.pop(keys["capacity"]) if "capacity" in keys else None, names, label)
-    length_m = np.full(len(shapes), np.nan)
+    shapes = _flatten_collections(shapely.force_2d(frame.geometry.to_numpy()))
+    names, name_column = _choose_names(columns, keys, field, label, shapely.length(shapes) > 0)
+    spaces, length_m = np.full((2, len(shapes)), np.nan)
+    if "capacity" in keys:
+        spaces = parse_capacities(columns.pop(keys["capacity"]), names, label)
     if (is_road := (shapely.get_dimensions(shapes) == 1) & (shapely.length(shapes) > 0)).any():
         if own_crs is None:
             raise InputError(f"{label} has lines, which need a scene on the map. Draw polygons.")
-        widths = _widths(columns, keys, width_m, is_road, names, label)
+        widths = _read_widths(columns[is_road], keys, width_m, names[is_road], label)
         shapes[is_road], length_m[is_road] = widen_lines(shapes[is_road], widths, own_crs)
+    elif width_m is not None:
+        warnings.warn(f"{label} has no lines for --road-width to widen.", DataWarning, stacklevel=2)
     if in_pixels and frame.total_bounds[3] < -frame.total_bounds[1]:  # as QGIS lays a plain image
         shapes = shapely.transform(shapes, lambda points: points * [1, -1])
     shapes = repair_shapes(shapes)
-    rows = _with_area(shapes, names, label)
-    zones = Zones(
-        names,
-        shapes,
-        own_crs,
-        spaces,
-        covered(columns),
-        length_m,
-        columns.drop(columns=name_column if column_key(name_column) == "zone" else []),
-    )
-    zones = _parts(zones, rows, split)
-    return zones if capacity is None else joined_capacities(zones, capacity, name_column)
+    rows = _find_rows_with_area(shapes, names, label)
+    columns = columns.drop(columns=name_column if column_key(name_column) == "zone" else [])
+    covered, files = _find_covered(columns), input_paths(given)
+    zones = Zones(names, shapes, own_crs, spaces, covered, length_m, columns, files)
+    zones = _take_rows(zones, rows, split)
+    return zones if capacity is None else join_capacities(zones, capacity, name_column is None)
 
 
 def load_zones(source: ZoneSource | None, options: ZoneOptions, in_pixels: bool) -> Zones | None:
     """`read_zones` with a command's options; None if no zones were given."""
-    if source is None:
-        if (
-            options.capacity is not None
-            or options.zone_field
-            or options.zones_crs
-            or options.layer
-            or options.split
-        ):
-            raise InputError("A setting for zones was given without any. Add --zones FILE.")
-        return None
-    return read_zones(
-        source,
-        field=options.zone_field,
-        capacity=options.capacity,
-        crs=options.zones_crs,
-        layer=options.layer,
-        split=options.split,
-        width_m=options.road_width_m,
-        in_pixels=in_pixels,
-    )
+    settings: dict[str, Any] = {
+        "field": options.zone_field,
+        "crs": options.zones_crs,
+        "layer": options.layer,
+        "split": options.split,
+        "width_m": options.road_width_m,
+    }
+    if source is not None:
+        return read_zones(source, capacity=options.capacity, in_pixels=in_pixels, **settings)
+    if options.capacity is not None or any(settings.values()):
+        raise InputError("A setting for zones was given without any. Add --zones FILE.")
+    return None
 
 
-def _listed(source: _Outlines | Sequence[_Outlines]) -> Sequence[_Outlines]:
-    given = source if isinstance(source, list | tuple) and source else [source]
-    once = {os.path.realpath(s) if isinstance(s, str | os.PathLike) else id(s): s for s in given}
-    return list(once.values())
-
-
-def _joined(
+def _join_frames(
     parts: list[tuple[str, gpd.GeoDataFrame]], field: str | None, crs: str | None, in_pixels: bool
 ) -> tuple[str, gpd.GeoDataFrame]:
     """In the CRS of the first. Headings that differ only in spelling are one column. If no column
     names all zones, each keeps the name that it has in its file."""
-    if len(parts) == 1:
-        return parts[0]
     spelled: dict[str, str] = {}
     frames: list[gpd.GeoDataFrame] = []
     for label, frame in parts:
@@ -133,8 +137,8 @@ def _joined(
         columns = columns.rename(columns=lambda name: spelled.setdefault(column_key(name), name))
         frames.append(gpd.GeoDataFrame(columns, geometry=frame.geometry.array))
     label, whole = " + ".join(label for label, _ in parts), pd.concat(frames, ignore_index=True)
-    if field is None and _own_names(whole)[1] is None:
-        own = list(map(_own_names, frames))
+    if field is None and _find_own_names(whole)[1] is None:
+        own = list(map(_find_own_names, frames))
         names = pd.Series(np.concatenate([names for names, _ in own]))
         if not names.is_unique:
             files = np.repeat([Path(label).stem for label, _ in parts], list(map(len, frames)))
@@ -144,14 +148,16 @@ def _joined(
     return label, whole
 
 
-def _own_names(frame: gpd.GeoDataFrame) -> tuple[NDArray[np.object_], str | None]:
+def _find_own_names(frame: gpd.GeoDataFrame) -> tuple[NDArray[np.object_], str | None]:
     keys = {column_key(name): name for name in frame.columns}
-    return _names(frame, keys, None, "", np.ones(len(frame), bool))
+    return _choose_names(frame, keys, None, "", np.ones(len(frame), bool))
 
 
-def _frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataFrame]:
+def _read_frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataFrame]:
     if isinstance(source, str | os.PathLike):
         return str(source), read_vector(source, layer, MAX_ZONES)
+    if layer is not None:
+        raise InputError("A GeoDataFrame has no layers. Leave out `layer`.")
     if isinstance(source, gpd.GeoSeries):
         source = gpd.GeoDataFrame(geometry=source)
     if not isinstance(source, gpd.GeoDataFrame):
@@ -162,7 +168,7 @@ def _frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataFrame]
     return "The GeoDataFrame", source.reset_index(drop=source.index.name in (None, *source.columns))
 
 
-def _names(
+def _choose_names(
     columns: pd.DataFrame,
     keys: dict[str, str],
     field: str | None,
@@ -185,7 +191,7 @@ def _names(
     return np.arange(1, len(columns) + 1).astype(str).astype(object), None
 
 
-def _one_kind(shapes: Shapes) -> Shapes:
+def _flatten_collections(shapes: Shapes) -> Shapes:
     """A collection, such as KML's outline with a pin, keeps its parts of most dimensions."""
     for row in np.flatnonzero(
         shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
@@ -196,27 +202,34 @@ def _one_kind(shapes: Shapes) -> Shapes:
     return shapes
 
 
-def _widths(
-    columns: pd.DataFrame,
+def _read_widths(
+    roads: pd.DataFrame,
     keys: dict[str, str],
     width_m: float | None,
-    is_road: NDArray[np.bool_],
     names: NDArray[np.object_],
     label: str,
 ) -> NDArray[np.float64]:
-    widths = np.full(len(columns), np.nan)
+    widths = np.full(len(roads), width_m, float)
     if key := keys.get("width_m", keys.get("width")):
-        widths = parse_numbers(columns[key].astype("string").str.removesuffix("m")).to_numpy()
-    widths = np.where(widths > 0, widths, np.nan if width_m is None else width_m)[is_road]
+        text = as_text(roads[key])
+        own = parse_numbers(text.str.removesuffix("m")).to_numpy()
+        widths = np.where(own > 0, own, widths)
+        if width_m and len(odd := text[~(own > 0) & (text != "")]):
+            message = (
+                f"{len(odd)} widths in {label} are not metres above 0, such as {odd.iloc[0]!r}."
+            )
+            warnings.warn(f"{message} They get --road-width.", DataWarning, stacklevel=3)
     if not (widths > 0).all():
         raise InputError(
-            f"Zone {names[is_road][~(widths > 0)][0]} of {label} is a line with no width. For a "
-            "road, pass --road-width in metres or add a width column; for a lot, draw a polygon."
+            f"Zone {names[~(widths > 0)][0]} of {label} is a line with no width. For a road, "
+            "pass --road-width in metres or add a width column; for a lot, draw a polygon."
         )
     return widths
 
 
-def _with_area(shapes: Shapes, names: NDArray[np.object_], label: str) -> NDArray[np.intp]:
+def _find_rows_with_area(
+    shapes: Shapes, names: NDArray[np.object_], label: str
+) -> NDArray[np.intp]:
     usable = shapely.area(shapes) > 0
     if not usable.any():
         raise InputError(f"{label} has no polygons or lines. Draw the outline of each zone.")
@@ -226,7 +239,7 @@ def _with_area(shapes: Shapes, names: NDArray[np.object_], label: str) -> NDArra
     return np.flatnonzero(usable)
 
 
-def _parts(zones: Zones, rows: NDArray[np.intp], split: bool) -> Zones:
+def _take_rows(zones: Zones, rows: NDArray[np.intp], split: bool) -> Zones:
     """The zones at `rows`. If split, a part is named `zone-2`, with no capacity or reference."""
     names, shapes, whole = zones.names[rows], zones.shapes[rows], np.ones(len(rows), bool)
     if split:
@@ -243,7 +256,8 @@ def _parts(zones: Zones, rows: NDArray[np.intp], split: bool) -> Zones:
     columns = zones.columns.iloc[rows].reset_index(drop=True)
     for name in [name for name in columns if column_key(name) == "reference" and not whole.all()]:
         columns[name] = columns[name].where(whole)
-    return Zones(names, shapes, zones.crs, capacity, zones.covered[rows], length_m, columns)
+    covered = zones.covered[rows]
+    return Zones(names, shapes, zones.crs, capacity, covered, length_m, columns, zones.files)
 
 
 _GARAGES = {"garage", "garages", "garage_boxes", "carport", "carports"}
@@ -254,21 +268,37 @@ _ROOFED = {
     "location": {"underground"},
 }
 _OPEN_AIR = {"surface", "rooftop"}
+_TAG_COLUMNS = ("tags", "other_tags", "all_tags", "source_tags")
+_TAG_PAIR = re.compile(r"""(["'])(.*?)\1\s*(?:=>|:|,)\s*(["']?)(.*?)\3\s*(?:[,})]|$)""")
 
 
-def with_tags(columns: pd.DataFrame) -> pd.DataFrame:
-    """Lift the tags that matter out of Overpass's `tags` object or ogr2ogr's `other_tags`."""
+def _lift_tags(columns: pd.DataFrame) -> pd.DataFrame:
+    """Give the OpenStreetMap tags that matter their own columns, or fill the gaps in those."""
     keys = {column_key(name): name for name in columns}
-    for bundle in {"tags", "other_tags"} & keys.keys():
-        text = columns[keys[bundle]].map(str, na_action="ignore").astype("string")
-        for tag in sorted({*_ROOFED, "name", "capacity", "width"} - keys.keys()):
-            values = text.str.extract(rf"""["']{tag}["']\s*(?:=>|:)\s*(["'])(.*?)\1""")[1]
+    for bundle in filter(keys.__contains__, _TAG_COLUMNS):
+        tags = list(map(_parse_tags, columns[keys[bundle]]))
+        for tag in sorted({*_ROOFED, "name", "capacity", "width"}):
+            values = pd.Series([each.get(tag) for each in tags], columns.index, object)
             if values.notna().any():
-                columns = columns.assign(**{tag: values})
+                if (name := keys.setdefault(tag, tag)) in columns:
+                    values = values.mask(as_text(columns[name]) != "", as_text(columns[name]))
+                columns[name] = values.astype("string")
     return columns
 
 
-def covered(columns: pd.DataFrame) -> NDArray[np.bool_]:
+def _parse_tags(tags: Any) -> dict[str, Any]:
+    """From a Parquet map or struct, JSON, hstore, or any of them as Python prints it."""
+    with suppress(TypeError, ValueError):
+        tags = json.loads(tags)
+    if isinstance(tags, str):
+        return {key: value for _, key, _, value in _TAG_PAIR.findall(tags)}
+    with suppress(TypeError, ValueError):  # it is empty, or a list of something else
+        pairs: Any = tags.items() if isinstance(tags, dict) else tags
+        return dict(tuple(pair.values()) if isinstance(pair, dict) else pair for pair in pairs)
+    return {}
+
+
+def _find_covered(columns: pd.DataFrame) -> NDArray[np.bool_]:
     """Which lots are under a roof or under the ground."""
     tags = {
         column_key(name): as_text(values).map(column_key)
