@@ -59,8 +59,7 @@ def attempts():
     import shapely
 
     import skytally
-    from skytally import Calibration, load_detector, open_scene, read_zones
-    from skytally.api.dataset_sample import sample_chips
+    from skytally import Calibration, load_detector, open_scene, read_zones, sample_chips
     from skytally.api.evaluate_counts import evaluate_counts
     from skytally.datasets import read_dataset, tile_dataset
     from skytally.imagery.sources import find_scenes
@@ -129,7 +128,7 @@ def test_input_past_a_limit_is_refused_with_that_limit(outcomes, name):
 
 
 def test_the_other_limits_are_as_stated():
-    from skytally.api.dataset_embed import MAX_IMAGES
+    from skytally.datasets.embedding import MAX_IMAGES
     from skytally.datasets.source import MAX_FILES
 
     assert [LIMITS[name] for name in sorted(NOT_TRIED)] == [MAX_FILES, MAX_IMAGES]

@@ -6,12 +6,12 @@ from .api.count import Counts as Counts
 from .api.count import count as count
 from .api.dataset_audit import audit_labels as audit_labels
 from .api.dataset_audit import draw_audit_sample as draw_audit_sample
-from .api.dataset_embed import embed_datasets as embed_datasets
 from .api.dataset_files import build_cdsi as build_cdsi
 from .api.dataset_files import convert_dataset as convert_dataset
 from .api.dataset_files import make_tiles as make_tiles
-from .api.dataset_sample import sample_chips as sample_chips
+from .api.dataset_files import sample_chips as sample_chips
 from .api.dataset_stats import dataset_stats as dataset_stats
+from .api.dataset_stats import embed_datasets as embed_datasets
 from .api.demo import demo as demo
 from .api.detect import detect as detect
 from .api.evaluate_boxes import evaluate_boxes as evaluate_boxes

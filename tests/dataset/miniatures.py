@@ -4,12 +4,14 @@ import json
 import warnings
 
 import cv2
+import geopandas as gpd
 import numpy as np
 import rasterio
 from affine import Affine
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo
+from skytally.detectors import DetectorSpec
 
 UTM = "EPSG:32631"
 
@@ -34,6 +36,14 @@ def geotiff(path, pixels, gsd_m=0.5, west=500_000, north=5_000_000, **profile):
         rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **place) as out,
     ):
         out.write(pixels.transpose(2, 0, 1))
+    return path
+
+
+def draw(path, shapes, crs=UTM, **fields):
+    """Shapes given in the pixels of a `geotiff`."""
+    frame = gpd.GeoDataFrame(fields, geometry=list(shapes), crs=UTM)
+    frame.geometry = frame.affine_transform([0.5, 0, 0, -0.5, 500_000, 5_000_000])
+    frame.to_crs(crs).to_file(path)
     return path
 
 
@@ -226,3 +236,17 @@ def yolo(root):
     picture(root / "train/images/background.jpg")
     picture(root / "valid/images/a.jpg", 32, 32)
     return root
+
+
+class WhiteBoxes:
+    spec = DetectorSpec("white", ("car",))
+
+    def __call__(self, windows):
+        stats = [
+            cv2.connectedComponentsWithStats((w[..., 0] > 200).view(np.uint8))[2][1:]
+            for w in windows
+        ]
+        return [
+            Detections.from_xyxy(np.c_[s[:, :2], s[:, :2] + s[:, 2:4]], 0.8, 0, ["car"])
+            for s in stats
+        ]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from dataset.miniatures import boxes_dataset, picture, text
 
-from skytally.api.dataset_audit import audit_labels
+from skytally import audit_labels
 from skytally.datasets import ImageInfo, read_dataset, write_dataset
-from skytally.datasets.sampling import stratified_sample
+from skytally.datasets.audit import draw_stratified_sample
 from skytally.errors import InputError
 
 
@@ -37,12 +37,12 @@ def test_the_sample_is_seeded_and_in_proportion_with_every_stratum_in_it():
     cities = ["Doha"] * 3000 + ["Riyadh"] * 1279 + ["Muscat"] * 3
     images = [(ImageInfo(f"{n}.png", 9, 9, fields={"City": c}), []) for n, c in enumerate(cities)]
     samples = [
-        stratified_sample(boxes_dataset(images), by=["city"], seed=s).images for s in (0, 0, 1)
+        draw_stratified_sample(boxes_dataset(images), by=["city"], seed=s).images for s in (0, 0, 1)
     ]
     assert samples[0] == samples[1] != samples[2]
     assert Counter(i.fields["City"] for i in samples[0]) == {"Doha": 150, "Riyadh": 64, "Muscat": 1}
     with pytest.raises(InputError, match="Choose from city"):
-        stratified_sample(boxes_dataset(images), by=["town"])
+        draw_stratified_sample(boxes_dataset(images), by=["town"])
 
 
 def test_draw_label_again_and_score_per_stratum(tmp_path, cli):

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from dataset.miniatures import boxes_dataset, picture
 
-from skytally.api.dataset_embed import embed_datasets
+from skytally import embed_datasets
 from skytally.datasets import ImageInfo, write_dataset
-from skytally.datasets.encoders import load_encoder
+from skytally.datasets.embedding import load_encoder
 from skytally.errors import ModelError
 
 torch = pytest.importorskip("torch")

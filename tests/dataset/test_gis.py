@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
-from dataset.miniatures import UTM, drops, geotiff, grey
+from dataset.miniatures import UTM, draw, drops, geotiff, grey
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,14 +12,6 @@ from skytally.datasets.rings import from_rings, rings_per_window, to_rings
 from skytally.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.DataWarning")
-
-
-def draw(path, shapes, crs=UTM, **fields):
-    """Shapes given in the pixels of `scene`."""
-    frame = gpd.GeoDataFrame(fields, geometry=list(shapes), crs=UTM)
-    frame.geometry = frame.affine_transform([0.5, 0, 0, -0.5, 500_000, 5_000_000])
-    frame.to_crs(crs).to_file(path)
-    return path
 
 
 @pytest.fixture

@@ -81,8 +81,12 @@ def test_dota(tmp_path):
         ("val", None),
     ]
     assert dataset.classes.index("small-vehicle") == 4
-    assert drops(dataset) == {("labels", "unreadable line"): 1, ("images", "no label file"): 1}
-    assert "P0001.txt line 5" in dataset.dropped[0].example
+    assert drops(dataset) == {
+        ("labels", "unreadable line"): 1,
+        ("images", "no label file"): 1,
+        ("files", "another label file of its image was read"): 2,
+    }
+    assert "P0001.txt line 5" in str(dataset.dropped)
     assert load_image(dataset.images[1]).rgb.shape == (20, 30, 3)
     assert read_dataset(tmp_path / "val/labelTxt").images[0].path.name == "P0003.png"
 
@@ -114,7 +118,10 @@ def test_dior(tmp_path):
     assert dataset.labels.columns["oriented"].tolist() == [True, False]
     assert splits(dataset) == {"00001.jpg": "val", "11726.jpg": "test"}
     assert {(image.width, image.height) for image in dataset.images} == {(64, 48)}
-    assert drops(dataset) == {("labels", "zero size"): 1}
+    assert drops(dataset) == {
+        ("labels", "zero size"): 1,
+        ("files", "another label file of its image was read"): 2,
+    }
     level = read_dataset(tmp_path / "Annotations/Horizontal Bounding Boxes")
     assert listed(level)[0] == ("00001.jpg", "vehicle", [6, 0, 20, 12])
     assert level.images[0].path is not None

@@ -1,17 +1,14 @@
 import itertools
 import json
 
-import cv2
 import numpy as np
 import pytest
 import rasterio
 import shapely
-from dataset.miniatures import geotiff, text
+from dataset.miniatures import WhiteBoxes, geotiff, text
 
-from skytally.api.dataset_sample import sample_chips
-from skytally.boxes import Detections
+from skytally import sample_chips
 from skytally.datasets import load_image, read_dataset
-from skytally.detectors import DetectorSpec
 from skytally.errors import DataWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.DataWarning")
@@ -89,20 +86,6 @@ def test_scenes_are_filtered_by_their_imd_files_and_stac_items(tmp_path, cli):
     }
     with pytest.raises(InputError, match="No scene passes.*--max-cloud"):
         sample_chips(tmp_path / "in/hazy.json", tmp_path / "none")
-
-
-class WhiteBoxes:
-    spec = DetectorSpec("white", ("car",))
-
-    def __call__(self, windows):
-        stats = [
-            cv2.connectedComponentsWithStats((w[..., 0] > 200).view(np.uint8))[2][1:]
-            for w in windows
-        ]
-        return [
-            Detections.from_xyxy(np.c_[s[:, :2], s[:, :2] + s[:, 2:4]], 0.8, 0, ["car"])
-            for s in stats
-        ]
 
 
 @pytest.mark.parametrize("to", ["coco", "yolo"])

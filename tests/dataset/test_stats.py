@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from dataset import miniatures as mini
 
-from skytally.api.dataset_stats import dataset_stats
+from skytally import dataset_stats
 from skytally.datasets import consolidate, read_dataset
-from skytally.report.dataset_figures import map_figure, size_figure
+from skytally.report.datasets import map_figure, size_figure
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.DataWarning")
 

@@ -109,7 +109,7 @@ def test_empty_tiles_can_be_thinned():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"overlap": 20}, "share"),
+        ({"overlap": 20}, "0 to 0.9"),
         ({"gsd_m": 0.3}, "--source-gsd"),
         ({"size_px": 16, "overlap": 0.9}, "limit"),
     ],

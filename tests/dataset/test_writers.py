@@ -138,7 +138,11 @@ def test_nothing_is_replaced_unasked_and_no_old_split_lingers(tmp_path, cli):
     (out / "notes.txt").write_text("mine")
     assert "--overwrite" in cli("dataset", "convert", source, "-o", out).err
     assert cli("dataset", "convert", source, "-o", out, "--split", "1/1", "--overwrite").code == 0
-    assert sorted(path.name for path in out.iterdir()) == ["notes.txt", "train.json", "val.json"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
+        "notes.txt",
+        "train.json",
+        "val.json",
+    ]
 
 
 @pytest.mark.parametrize("make", [mini.dota, mini.vme])
@@ -146,7 +150,7 @@ def test_a_dataset_is_never_written_over_itself(tmp_path, make, cli):
     before = {path: path.read_bytes() for path in make(tmp_path).rglob("*") if path.is_file()}
     to = make.__name__
     result = cli("dataset", "convert", tmp_path, "-o", tmp_path, "--to", to, "--overwrite")
-    assert "being read" in result.err
+    assert "is an input" in result.err
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 

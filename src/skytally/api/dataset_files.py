@@ -1,51 +1,29 @@
-"""Converting, tiling and consolidating datasets, from files to files."""
+"""The `dataset` commands that write a dataset: `convert`, `tile`, `consolidate` and `sample`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from functools import partial
+from typing import Any
 
-from skytally import datasets
-from skytally.datasets import Dataset
-from skytally.datasets.cdsi import Sources, source_paths
-from skytally.datasets.classes import ClassMap
+from skytally.datasets import Dataset, consolidate, split_dataset, tile_dataset, write_dataset
+from skytally.datasets.cdsi import Sources
+from skytally.datasets.read import read_source
 from skytally.datasets.splits import Ratios, parse_ratios
 from skytally.datasets.write import check_output
-from skytally.errors import InputError
-from skytally.options import PathLike, parse_size
+from skytally.options import (
+    ChipOptions,
+    DatasetOptions,
+    ImageryOptions,
+    PathLike,
+    TileOptions,
+    check_keywords,
+    document_options,
+)
+
+_CHIP_IMAGERY = ("gsd_m", "bands", "mask", "asset")
 
 
-class ReadOptions(TypedDict, total=False):
-    """How a source is read: `read_dataset`'s arguments, and a class map for `map_classes`."""
-
-    format: str | None
-    images: PathLike | None
-    labels: PathLike | None
-    area: PathLike | None
-    image_size: tuple[int, int] | None
-    source_gsd_m: float | None
-    bands: str | Sequence[int] | None
-    class_map: ClassMap | None
-
-
-def read_source(source: PathLike | Dataset, options: ReadOptions) -> Dataset:
-    if unknown := options.keys() - ReadOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    dataset = datasets.read_dataset(
-        source,
-        options.get("format"),
-        images=options.get("images"),
-        labels=options.get("labels"),
-        area=options.get("area"),
-        image_size=parse_size(size) if isinstance(size := options.get("image_size"), str) else size,
-        gsd_m=options.get("source_gsd_m"),
-        bands=options.get("bands"),
-        warn=False,
-    )
-    class_map = options.get("class_map")
-    return dataset if class_map is None else datasets.map_classes(dataset, class_map)
-
-
+@document_options(DatasetOptions)
 def convert_dataset(
     source: PathLike | Dataset,
     output: PathLike,
@@ -56,9 +34,12 @@ def convert_dataset(
     image_files: str = "link",
     skip_missing: bool = False,
     overwrite: bool = False,
-    **options: Unpack[ReadOptions],
+    **options: Any,
 ) -> Dataset:
     """Write a dataset in another format, and return it as written, with all that was `dropped`.
+
+    >>> skytally.convert_dataset("demo/synthetic_truth.gpkg", "cars", "yolo")
+    <Dataset synthetic_truth: 1 images, 196 labels>
 
     Args:
         to: `coco`, `yolo`, `yolo-obb`, `dota` or `vme`.
@@ -66,57 +47,42 @@ def convert_dataset(
         image_files: `link`, `copy` or `none`; see `write_dataset`.
         skip_missing: Leave out the images whose files are absent, and their labels.
     """
-    check_output(output, to, overwrite, image_files, [source])
+    check_keywords(options, DatasetOptions)
+    check_output(output, to, overwrite, image_files, [source, options])
     ratios = None if split is None else parse_ratios(split).tolist()
-    dataset = read_source(source, options)
-    if skip_missing:
-        present = [image.path is not None for image in dataset.images]
-        dataset = dataset.keep_images(present, "the image is missing or unreadable")
-    if ratios:
-        dataset = datasets.split_dataset(dataset, ratios, seed)
-    return datasets.write_dataset(dataset, output, to, image_files=image_files, overwrite=overwrite)
+    dataset = read_source(source, DatasetOptions.pick(options))
+    dataset = dataset.drop_absent_images() if skip_missing else dataset
+    dataset = split_dataset(dataset, ratios, seed) if ratios else dataset
+    return write_dataset(dataset, output, to, image_files=image_files, overwrite=overwrite)
 
 
+@document_options(TileOptions, DatasetOptions)
 def make_tiles(
     source: PathLike | Dataset,
     output: PathLike,
     to: str = "coco",
     *,
-    size_px: int = 640,
-    overlap: float = 0.2,
-    gsd_m: float | None = None,
-    min_visible: float = 0.3,
-    keep_empty: float = 1.0,
     split: Ratios | None = None,
     seed: int = 0,
     image_files: str = "link",
     overwrite: bool = False,
-    **options: Unpack[ReadOptions],
+    **options: Any,
 ) -> Dataset:
-    """Slice a dataset as `tile_dataset` does, and write it as `convert_dataset` does."""
-    check_output(output, to, overwrite, image_files, [source])
+    """Slice a dataset into tiles, and write them as `convert_dataset` does.
+
+    >>> tiles = skytally.make_tiles("demo/synthetic_truth.gpkg", "tiles", size_px=128)
+    >>> tiles.images[0].name
+    'synthetic_0_0_128_128.png'
+    """
+    check_keywords(options, TileOptions, DatasetOptions)
+    tiling = TileOptions.pick(options)
+    check_output(output, to, overwrite, image_files, [source, options])
     ratios = None if split is None else parse_ratios(split).tolist()
-    dataset = read_source(source, options)
-    present = [image.path is not None for image in dataset.images]
-    if image_files != "none":
-        if not any(present):
-            raise InputError(
-                f"The images of {dataset.name} are absent. Say where they are with --images, "
-                "or tile the labels alone with --image-files none."
-            )
-        dataset = dataset.keep_images(present, "the image is missing or unreadable")
-    tiles = datasets.tile_dataset(
-        dataset,
-        size_px,
-        overlap,
-        gsd_m=gsd_m,
-        min_visible=min_visible,
-        keep_empty=keep_empty,
-        seed=seed,
-    )
-    if ratios:
-        tiles = datasets.split_dataset(tiles, ratios, seed)
-    return datasets.write_dataset(tiles, output, to, image_files=image_files, overwrite=overwrite)
+    dataset = read_source(source, DatasetOptions.pick(options))
+    dataset = dataset if image_files == "none" else dataset.drop_absent_images()
+    tiles = tile_dataset(dataset, **vars(tiling), seed=seed)
+    tiles = split_dataset(tiles, ratios, seed) if ratios else tiles
+    return write_dataset(tiles, output, to, image_files=image_files, overwrite=overwrite)
 
 
 def build_cdsi(
@@ -132,9 +98,53 @@ def build_cdsi(
     overwrite: bool = False,
 ) -> Dataset:
     """Build CDSI as `datasets.consolidate` does, and write it. Its `description` says whether it
-    is the published benchmark."""
-    check_output(output, to, overwrite, image_files, source_paths(sources))
-    dataset = datasets.consolidate(
+    is the published benchmark. Here the demo's cars stand in for the VME dataset:
+
+    >>> _ = skytally.make_tiles("demo/synthetic_truth.gpkg", "vme", "vme", size_px=128)
+    >>> skytally.build_cdsi(["vme"], "cdsi").classes
+    ('other', 'car')
+    """
+    check_output(output, to, overwrite, image_files, [sources, split_lists])
+    dataset = consolidate(
         sources, setup, split_lists=split_lists, seed=seed, without_vme=without_vme
     )
-    return datasets.write_dataset(dataset, output, to, image_files=image_files, overwrite=overwrite)
+    return write_dataset(dataset, output, to, image_files=image_files, overwrite=overwrite)
+
+
+@document_options(ChipOptions)
+def sample_chips(
+    scenes: Any,
+    output: PathLike,
+    to: str = "coco",
+    *,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Any,
+) -> Dataset:
+    """Cut chips that lack no pixel and do not overlap, as PNGs that keep their place on the map.
+
+    A model's labels are marked as model-labelled, and also go to `labels.gpkg`, to be corrected in
+    a GIS.
+
+    >>> skytally.sample_chips("demo/synthetic.tif", "chips", count=4, size_px=128)
+    <Dataset chips: 4 images, 0 labels>
+
+    Args:
+        scenes: Rasters, folders, globs or STAC items. They are read with `gsd_m`, `bands`, `mask`
+            and `asset`, as `detect` reads them.
+    """
+    from skytally.datasets.chips import PreLabeller, write_chips
+    from skytally.detectors.load import load_detector
+    from skytally.imagery.sources import list_scenes
+    from skytally.pipeline.run import detect_scenes
+
+    imagery = {name: options.pop(name) for name in _CHIP_IMAGERY if name in options}
+    check_keywords(options, ChipOptions)
+    chips, labeller = ChipOptions.pick(options), None
+    sources = list_scenes(scenes, ImageryOptions(**imagery, mosaic=False))
+    inputs = [[source.files for source in sources], imagery, chips.model]
+    check_output(output, to, overwrite, inputs=inputs)
+    if chips.model is not None:
+        detector = load_detector(chips.model, conf=chips.conf)
+        labeller = PreLabeller(detector.spec.classes, partial(detect_scenes, detector=detector))
+    return write_chips(sources, output, to, chips, labeller, seed, overwrite, inputs)

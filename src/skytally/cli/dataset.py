@@ -1,33 +1,55 @@
 """`skytally dataset`: convert, consolidate, tile, sample, stats, audit and embed."""
 
 import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from skytally.cli.dataset_flags import (
-    By,
-    ImageFiles,
-    Output,
-    SourceArgument,
-    SourceArguments,
-    Split,
-    To,
-    with_read_flags,
-)
-from skytally.cli.dataset_summary import show_written
-from skytally.cli.flags import AsJson, OutputFolder, Overwrite, Report, Seed
-from skytally.cli.terminal import print_json, print_rows, print_table
+import skytally
+from skytally.cli.flags import AsJson, OutputFolder, Overwrite, Report, Seed, add_flags
+from skytally.cli.terminal import print_json, print_rows, print_table, printable
 from skytally.errors import InputError
+from skytally.options import (
+    AuditOptions,
+    ChipOptions,
+    DatasetOptions,
+    EmbedOptions,
+    ImageryOptions,
+    TileOptions,
+)
+
+if TYPE_CHECKING:
+    from skytally.datasets import Dataset
 
 app = Typer(help="Convert, tile, sample and examine labelled imagery.", no_args_is_help=True)
 
+OneSource = Annotated[
+    Path, Argument(metavar="SOURCE", help="A dataset's folder, its label file, or a GeoTIFF.")
+]
+ManySources = Annotated[list[Path], Argument(metavar="SOURCE...", help="Datasets.")]
+Output = Annotated[
+    Path, Option("--output", "-o", metavar="OUT", help="A folder, or a .json file for COCO alone.")
+]
+To = Annotated[str, Option("--to", metavar="FORMAT", help="coco, yolo, yolo-obb, dota or vme.")]
+Split = Annotated[
+    str | None,
+    Option(metavar="80/10/10", help="Split anew into train, val and test that share no ground."),
+]
+ImageFiles = Annotated[
+    str,
+    Option(metavar="link|copy|none", help="Hard-link the images, copy them, or leave them out."),
+]
+By = Annotated[
+    str | None, Option(metavar="FIELD", help="Compare by split, source, gsd_m or an image field.")
+]
+
 
 @app.command()
-@with_read_flags
+@add_flags(DatasetOptions)
 def convert(
-    source: SourceArgument,
+    source: OneSource,
     output: Output,
     to: To = "coco",
     split: Split = None,
@@ -41,12 +63,9 @@ def convert(
     **options: Any,
 ) -> None:
     """Convert xView, DOTA, VEDAI, DIOR, FAIR1M, VME, COCO, YOLO or GIS labels."""
-    from skytally.api.dataset_files import convert_dataset
-
     options.update(split=split, seed=seed, image_files=image_files, overwrite=overwrite)
-    show_written(
-        convert_dataset(source, output, to, skip_missing=skip_missing, **options), output, as_json
-    )
+    dataset = skytally.convert_dataset(source, output, to, skip_missing=skip_missing, **options)
+    _show_written(dataset, output, as_json)
 
 
 @app.command()
@@ -62,7 +81,7 @@ def consolidate(
     split_lists: Annotated[
         Path | None, Option(metavar="DIR", help="The published lists, to reproduce the benchmark.")
     ] = None,
-    without_vme: Annotated[bool, Option("--without-vme", help="Build CDSI*.")] = False,
+    without_vme: Annotated[bool, Option("--without-vme", help="Leave VME out: CDSI*.")] = False,
     to: To = "coco",
     seed: Seed = 0,
     image_files: ImageFiles = "link",
@@ -70,35 +89,17 @@ def consolidate(
     as_json: AsJson = False,
 ) -> None:
     """Build the CDSI car benchmark from the sources that you have."""
-    from skytally.api.dataset_files import build_cdsi
-
-    dataset = build_cdsi(
-        *(sources, output, to),
-        setup=setup,
-        split_lists=split_lists,
-        without_vme=without_vme,
-        seed=seed,
-        image_files=image_files,
-        overwrite=overwrite,
-    )
-    show_written(dataset, output, as_json)
+    options: dict[str, Any] = {"split_lists": split_lists, "without_vme": without_vme}
+    options.update(setup=setup, seed=seed, image_files=image_files, overwrite=overwrite)
+    _show_written(skytally.build_cdsi(sources, output, to, **options), output, as_json)
 
 
 @app.command()
-@with_read_flags
+@add_flags(TileOptions, DatasetOptions)
 def tile(
-    source: SourceArgument,
+    source: OneSource,
     output: Output,
     to: To = "coco",
-    size: Annotated[int, Option(metavar="PX", help="The side of a tile.")] = 640,
-    overlap: Annotated[float, Option(metavar="SHARE", help="How much tiles overlap.")] = 0.2,
-    gsd: Annotated[float | None, Option(metavar="M", help="Resample to this pixel size.")] = None,
-    min_visible: Annotated[
-        float, Option(metavar="SHARE", help="How much of a label must be on a tile.")
-    ] = 0.3,
-    keep_empty: Annotated[
-        float, Option(metavar="SHARE", help="The share of tiles without labels to keep.")
-    ] = 1.0,
     split: Split = None,
     seed: Seed = 0,
     image_files: ImageFiles = "link",
@@ -107,71 +108,33 @@ def tile(
     **options: Any,
 ) -> None:
     """Slice images and labels into overlapping tiles."""
-    from skytally.api.dataset_files import make_tiles
-
-    options.update(size_px=size, overlap=overlap, gsd_m=gsd, min_visible=min_visible, split=split)
-    options.update(keep_empty=keep_empty, seed=seed, image_files=image_files, overwrite=overwrite)
-    show_written(make_tiles(source, output, to, **options), output, as_json)
+    options.update(split=split, seed=seed, image_files=image_files, overwrite=overwrite)
+    _show_written(skytally.make_tiles(source, output, to, **options), output, as_json)
 
 
 @app.command()
+@add_flags(ImageryOptions, only=("gsd_m", "bands", "mask", "asset"))
+@add_flags(ChipOptions)
 def sample(
     scenes: Annotated[
         list[str], Argument(metavar="SCENE...", help="Rasters, folders, globs or STAC items.")
     ],
     output: OutputFolder,
-    count: Annotated[int, Option(metavar="N", help="Chips in all.")] = 100,
-    size: Annotated[int, Option(metavar="PX", help="The side of a chip.")] = 512,
-    model: Annotated[
-        str | None, Option("--model", metavar="MODEL", help="Pre-label with this, such as builtin.")
-    ] = None,
-    conf: Annotated[float | None, Option(metavar="SCORE", help="The model's least score.")] = None,
-    keep_empty: Annotated[
-        bool, Option("--keep-empty", help="Keep chips in which the model finds nothing.")
-    ] = False,
-    max_cloud: Annotated[float, Option(metavar="PERCENT", help="Cloud must be under this.")] = 20,
-    max_gsd: Annotated[float, Option(metavar="M", help="The coarsest pixel size.")] = 0.5,
-    max_off_nadir: Annotated[
-        float, Option(metavar="DEGREES", help="The off-nadir angle must be under this.")
-    ] = 30,
-    gsd: Annotated[
-        float | None, Option(metavar="M", help="Pixel size of images that are not on the map.")
-    ] = None,
-    bands: Annotated[str | None, Option(metavar="R,G,B", help="Band numbers, from 1.")] = None,
-    mask: Annotated[Path | None, Option(metavar="FILE", help="Cloud or snow to avoid.")] = None,
-    asset: Annotated[str | None, Option(metavar="NAME", help="The asset of STAC items.")] = None,
     to: To = "coco",
     seed: Seed = 0,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Cut random whole chips from large scenes, for labelling."""
-    from skytally.api.dataset_sample import sample_chips
-
-    dataset = sample_chips(
-        *(scenes, output, to),
-        count=count,
-        size_px=size,
-        seed=seed,
-        model=model,
-        conf=conf,
-        keep_empty=keep_empty,
-        max_cloud_percent=max_cloud,
-        max_gsd_m=max_gsd,
-        max_off_nadir_deg=max_off_nadir,
-        gsd_m=gsd,
-        bands=bands,
-        mask=mask,
-        asset=asset,
-        overwrite=overwrite,
-    )
-    show_written(dataset, output, as_json)
+    dataset = skytally.sample_chips(scenes, output, to, seed=seed, overwrite=overwrite, **options)
+    _show_written(dataset, output, as_json)
 
 
 @app.command()
-@with_read_flags
+@add_flags(DatasetOptions)
 def stats(
-    sources: SourceArguments,
+    sources: ManySources,
     output: Report = None,
     by: By = None,
     seed: Seed = 0,
@@ -180,11 +143,12 @@ def stats(
     **options: Any,
 ) -> None:
     """Count images and objects; with -o, also chart sizes, examples and places."""
-    from skytally.api.dataset_stats import OUTPUT_FILES, dataset_stats
+    from skytally.api.dataset_stats import STATS_FILES
     from skytally.files.output import check_free
 
-    check_free([output / name for name in OUTPUT_FILES] if output else [], overwrite)
-    result = dataset_stats(sources, by=by, seed=seed, **options)
+    if output:
+        check_free([output / name for name in STATS_FILES], overwrite, [sources, options])
+    result = skytally.dataset_stats(sources, by=by, seed=seed, **options)
     if as_json:
         print_json(result.rows)
     else:
@@ -196,9 +160,9 @@ def stats(
 
 
 @app.command()
-@with_read_flags
+@add_flags(AuditOptions, DatasetOptions)
 def audit(
-    source: SourceArgument,
+    source: OneSource,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="Draw a sample into this folder.")
     ] = None,
@@ -210,12 +174,6 @@ def audit(
     fields: Annotated[
         Path | None, Option(metavar="TABLE", help="Fields per image, joined on `image`.")
     ] = None,
-    match: Annotated[
-        str, Option(metavar="HOW", help="auto, horizontal, oriented or distance.")
-    ] = "auto",
-    iou: Annotated[float, Option(help="The least IoU of a match.")] = 0.5,
-    distance: Annotated[float, Option(metavar="M", help="The greatest distance of a match.")] = 2.0,
-    one_class: Annotated[bool, Option("--one-class", help="Disregard classes.")] = False,
     to: To = "coco",
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -223,17 +181,18 @@ def audit(
     **options: Any,
 ) -> None:
     """Draw a sample to label again (-o), or score a labelling against another (--reference)."""
-    from skytally.api.dataset_audit import audit_labels, draw_audit_sample
-
     options.update(by=by, fields=fields)
     if output and not reference:
+        if any(options.pop(name) != usual for name, usual in vars(AuditOptions()).items()):
+            raise InputError("--match, --iou, --distance and --one-class go with --reference.")
         options.update(share=share, seed=seed, overwrite=overwrite)
-        show_written(draw_audit_sample(source, output, to, **options), output, as_json)
+        _show_written(skytally.draw_audit_sample(source, output, to, **options), output, as_json)
         return
     if output or not reference:
         raise InputError("Pass either -o DIR to draw a sample, or --reference DATASET to score.")
-    options.update(match=match, iou=iou, distance_m=distance, one_class=one_class or None)
-    result = audit_labels(source, reference, **options)
+    if (share, to, seed) != (0.05, "coco", 0):
+        raise InputError("--share, --to and --seed are for drawing a sample, so they go with -o.")
+    result = skytally.audit_labels(source, reference, **options)
     print(result.rule, file=sys.stderr)
     if as_json:
         overall, *groups = result.rows
@@ -244,29 +203,57 @@ def audit(
 
 
 @app.command()
-@with_read_flags
+@add_flags(EmbedOptions, DatasetOptions)
 def embed(
-    sources: SourceArguments,
+    sources: ManySources,
     output: OutputFolder,
     encoder: Annotated[
         str, Option(metavar="NAME", help="A timm or Hugging Face name, a folder, or prithvi.")
     ],
-    weights: Annotated[
-        Path | None, Option(metavar="FILE", help="Prithvi's weights, instead of downloading them.")
-    ] = None,
-    per_dataset: Annotated[int, Option(metavar="N", help="The most images of each.")] = 300,
     by: By = None,
-    device: Annotated[str, Option(metavar="cpu|cuda", help="Where the encoder runs.")] = "cpu",
     seed: Seed = 0,
     overwrite: Overwrite = False,
     **options: Any,
 ) -> None:
     """Plot t-SNE of image features by dataset, to show domain shift."""
-    from skytally.api.dataset_embed import OUTPUT_FILES, embed_datasets
+    from skytally.api.dataset_stats import EMBED_FILES
     from skytally.files.output import check_free
 
-    check_free([output / name for name in OUTPUT_FILES], overwrite)
-    options.update(weights=weights, per_dataset=per_dataset, by=by, device=device, seed=seed)
-    result = embed_datasets(sources, encoder, **options)
+    check_free([output / name for name in EMBED_FILES], overwrite, [sources, encoder, options])
+    result = skytally.embed_datasets(sources, encoder, by=by, seed=seed, **options)
     print_table(result.neighbours)
     print(f"Wrote {result.save(output, overwrite=overwrite)}", file=sys.stderr)
+
+
+def _show_written(dataset: "Dataset", output: Path, as_json: bool) -> None:
+    """What was written goes to stdout, and what was not to stderr."""
+    header, *rows = dataset.summary()
+    absent = sum(image.path is None for image in dataset.images)
+    if as_json:
+        splits = {
+            row[0]: {"images": row[1], "labels": dict(zip(header[2:], row[2:], strict=True))}
+            for row in rows
+        }
+        totals = {"images": len(dataset.images), "labels": len(dataset.labels), "splits": splits}
+        dropped = [asdict(drop) for drop in dataset.dropped]
+        print_json({**totals, "absent_images": absent, "dropped": dropped})
+    else:
+        _print_counts(header, rows)
+    notes = [f"Dropped {drop}" for drop in dataset.dropped] + [dataset.description]
+    if absent:
+        notes.append(f"Images that are absent, so that only their labels were written: {absent:,}")
+    for note in filter(None, [*notes, f"Wrote {output}"]):
+        print(printable(note), file=sys.stderr)
+
+
+def _print_counts(header: list[Any], rows: list[list[Any]]) -> None:
+    """A column per split, and a row per class that has labels."""
+    lines = [list(line) for line in zip(header, *rows, strict=True)]
+    lines[0][0] = ""
+    lines = lines[:2] + [line for line in lines[2:] if any(line[1:])]
+    if len(rows) > 1:
+        lines = [[*lines[0], "all"]] + [[*line, sum(line[1:])] for line in lines[1:]]
+    cells = [[f"{v:,}" if isinstance(v, int) else printable(v) for v in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *values in cells:
+        print(name.ljust(widths[0]), *map(str.rjust, values, widths[1:]), sep="  ")

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from skytally.datasets.classes import relabelled
-from skytally.datasets.dataset import SPLITS, Dataset, Drop, ImageInfo
+from skytally.datasets.classes import relabel
+from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo, drop_all
 from skytally.datasets.labels import with_boxes
-from skytally.datasets.read import cleaned, finished, open_source
+from skytally.datasets.read import drop_empty_labels, open_source, read_format
 from skytally.datasets.recognise import recognise_format
-from skytally.datasets.source import Source
+from skytally.datasets.source import DatasetFiles, read_text
 from skytally.datasets.splits import split_dataset
-from skytally.datasets.text import read_text
 from skytally.errors import InputError
-from skytally.options import PathLike
+from skytally.options import PathLike, as_list
 from skytally.runtime import pause_garbage_collector
 
 SMALL_PX2 = 400
@@ -31,7 +28,7 @@ Sources = Mapping[str, PathLike] | Sequence[PathLike] | PathLike
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _SourceRules:
     """One source's part in CDSI.
 
     Attributes:
@@ -47,12 +44,12 @@ class _Rules:
 
 
 RULES = {
-    "xview": _Rules("xview", ("Small Car",), keeps_empty_boxes=True),
-    "dota": _Rules("DOTA-v2.0", ("small-vehicle",)),
-    "vedai": _Rules("vedai", ("car", "van", "pickup"), (("side_px", 512),), True),
-    "dior": _Rules("DIOR", ("vehicle",), (("oriented", False),)),
-    "fair1m": _Rules("fair1m", ("Small Car", "Van")),
-    "vme": _Rules("VME", ("Car",)),
+    "xview": _SourceRules("xview", ("Small Car",), keeps_empty_boxes=True),
+    "dota": _SourceRules("DOTA-v2.0", ("small-vehicle",)),
+    "vedai": _SourceRules("vedai", ("car", "van", "pickup"), (("side_px", 512),), True),
+    "dior": _SourceRules("DIOR", ("vehicle",), (("oriented", False),)),
+    "fair1m": _SourceRules("fair1m", ("Small Car", "Van")),
+    "vme": _SourceRules("VME", ("Car",)),
 }
 # The published scripts misname VEDAI's ids, lose its buses, and so take other vehicles for cars.
 _PUBLISHED_VEDAI_NAMES = {
@@ -83,22 +80,22 @@ def consolidate(
     """
     if setup not in SETUPS:
         raise InputError(f"{setup!r} is not a setup. Choose from {', '.join(SETUPS)}.")
-    found = _identified(sources)
+    found = _identify_sources(sources)
     if without_vme:
         found.pop("vme", None)
     if not found:
         raise InputError(f"There is no source to use. Give any of {', '.join(RULES)}.")
     listed = None if split_lists is None else _read_lists(Path(split_lists), setup)
-    parts = [_part(key, found[key], setup, listed, seed) for key in RULES if key in found]
+    parts = [_read_part(key, found[key], setup, listed, seed) for key in RULES if key in found]
     if setup == "original" and len(parts) > 1:
-        parts = [_with_own_classes(part) for part in parts]
+        parts = [_prefix_classes(part) for part in parts]
     name = "CDSI" if "vme" in found else "CDSI*"
     dataset = Dataset.concat(parts, name)
     return replace(
         dataset,
         format="cdsi",
         category_ids={name: number for number, name in enumerate(dataset.classes)},
-        description=_described(dataset, setup, list(found), listed is not None, seed),
+        description=_describe(dataset, setup, list(found), listed is not None, seed),
     )
 
 
@@ -107,20 +104,12 @@ def car_classes(source: str) -> tuple[str, ...]:
     return RULES[source].cars
 
 
-def source_paths(sources: Sources) -> list[PathLike]:
-    if isinstance(sources, str | os.PathLike):
-        return [sources]
-    return list(sources.values() if isinstance(sources, Mapping) else sources)
-
-
-def _identified(sources: Sources) -> dict[str, Source]:
+def _identify_sources(sources: Sources) -> dict[str, DatasetFiles]:
     if isinstance(sources, Mapping):
         pairs = [(key.lower(), open_source(path)) for key, path in sources.items()]
     else:
-        pairs = [
-            (recognise_format(source), source) for source in map(open_source, source_paths(sources))
-        ]
-    found: dict[str, Source] = {}
+        pairs = [(recognise_format(each), each) for each in map(open_source, as_list(sources))]
+    found: dict[str, DatasetFiles] = {}
     for key, source in pairs:
         if key not in RULES:
             raise InputError(f"{source.path} is {key}. CDSI is made of {', '.join(RULES)}.")
@@ -143,24 +132,25 @@ def _read_lists(folder: Path, setup: str) -> list[tuple[str, str, str]]:
     return entries
 
 
-def _part(
-    key: str, source: Source, setup: str, listed: list[tuple[str, str, str]] | None, seed: int
+def _read_part(
+    key: str, source: DatasetFiles, setup: str, listed: list[tuple[str, str, str]] | None, seed: int
 ) -> Dataset:
     rules = RULES[key]
-    reader = importlib.import_module(f"skytally.datasets.formats.{key}")
-    dataset = finished(reader.read(source, **dict(rules.options)), source).horizontal()
+    dataset = read_format(source, key, **dict(rules.options)).horizontal()
     dataset = replace(
         dataset, images=tuple(replace(image, source=key, id=None) for image in dataset.images)
     )
     if listed is None:
-        dataset = cleaned(dataset)
+        dataset = drop_empty_labels(dataset)
         dataset = dataset.keep_images(dataset.label_counts > 0, "no objects")
         dataset = split_dataset(dataset, RATIOS, seed, allow_empty=True)
     else:
-        dataset = _as_listed(dataset, key, listed)
-        dataset = _as_published(dataset, key, setup != "original" and rules.keeps_empty_boxes)
+        dataset = _apply_lists(dataset, key, listed)
+        dataset = _apply_published_quirks(
+            dataset, key, setup != "original" and rules.keeps_empty_boxes
+        )
     if setup != "original":
-        dataset = _small_objects(
+        dataset = _keep_small_objects(
             dataset, rules.cars, ["car"] if setup == "car" else ["other", "car"]
         )
     if listed is None:
@@ -170,7 +160,7 @@ def _part(
     return replace(dataset, name=key, dropped=drops, category_ids={}, supercategories={})
 
 
-def _as_listed(dataset: Dataset, key: str, listed: list[tuple[str, str, str]]) -> Dataset:
+def _apply_lists(dataset: Dataset, key: str, listed: list[tuple[str, str, str]]) -> Dataset:
     """The listed images, in their listed splits. FAIR1M's names repeat: its test images are from
     its `validation` folder, and the others from `train`."""
     if key == "fair1m" and not all(image.split for image in dataset.images):
@@ -192,36 +182,36 @@ def _as_listed(dataset: Dataset, key: str, listed: list[tuple[str, str, str]]) -
     dataset = replace(dataset, images=images).keep_images(
         [bool(image.split) for image in images], "not in the published lists"
     )
-    return dataset.noting(Drop("images", _ABSENT, len(absent), absent[0][0] if absent else ""))
+    return dataset.add_drops(drop_all("images", _ABSENT, [stem for stem, _ in absent]))
 
 
-def _as_published(dataset: Dataset, key: str, keep_empty_boxes: bool) -> Dataset:
+def _apply_published_quirks(dataset: Dataset, key: str, keep_empty_boxes: bool) -> Dataset:
     if key == "dota":
         labels = replace(dataset.labels, corners=np.trunc(dataset.labels.corners))
         dataset = replace(dataset, labels=with_boxes(labels, labels.xyxy))
     if key == "vedai":
         names = [_PUBLISHED_VEDAI_NAMES.get(name, name) for name in dataset.classes]
         cause = "a bus, which the published benchmark lacks"
-        dataset = relabelled(dataset, names, [name for name in names if name], cause)
+        dataset = relabel(dataset, names, [name for name in names if name], cause)
     if keep_empty_boxes:
         return dataset
     return dataset.keep_labels(dataset.labels.area >= 1, "an area under 1 px²")
 
 
-def _small_objects(dataset: Dataset, cars: tuple[str, ...], classes: list[str]) -> Dataset:
+def _keep_small_objects(dataset: Dataset, cars: tuple[str, ...], classes: list[str]) -> Dataset:
     dataset = dataset.keep_labels(dataset.labels.area < SMALL_PX2, f"{SMALL_PX2} px² or larger")
     car_names = {name.lower() for name in cars}
     targets = ["car" if name.lower() in car_names else "other" for name in dataset.classes]
-    return relabelled(dataset, targets, classes, "not a car")
+    return relabel(dataset, targets, classes, "not a car")
 
 
-def _with_own_classes(part: Dataset) -> Dataset:
+def _prefix_classes(part: Dataset) -> Dataset:
     """Sources use one name for different things, so each keeps its own classes."""
     classes = tuple(f"{part.name}/{name}" for name in part.classes)
     return replace(part, labels=replace(part.labels, classes=classes))
 
 
-def _described(dataset: Dataset, setup: str, keys: list[str], published: bool, seed: int) -> str:
+def _describe(dataset: Dataset, setup: str, keys: list[str], published: bool, seed: int) -> str:
     start = f"{dataset.name}, setup {setup}, from {', '.join(key for key in RULES if key in keys)}."
     if not published:
         return (

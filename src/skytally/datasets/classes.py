@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.text import load_json
+from skytally.datasets.source import load_json
 from skytally.errors import InputError
 from skytally.options import PathLike
 
@@ -38,7 +38,7 @@ def map_classes(dataset: Dataset, class_map: ClassMap) -> Dataset:
             letter case or by its id, and `*` stands for all the others.
     """
     is_preset = isinstance(class_map, str) and class_map in PRESETS
-    entries = _entries(class_map)
+    entries = _read_class_map(class_map)
     by_key = {str(number): name for name, number in dataset.category_ids.items()}
     by_key |= {name.casefold(): name for name in dataset.classes}
     unknown = [key for key in entries if key != OTHERS and key.casefold() not in by_key]
@@ -52,10 +52,10 @@ def map_classes(dataset: Dataset, class_map: ClassMap) -> Dataset:
     classes = [name for name in dict.fromkeys(entries.values()) if name]
     if not classes:
         raise InputError("The class map keeps no class. Write it as in Car=vehicle,Bus=vehicle.")
-    return relabelled(dataset, targets, classes, "its class is not in the class map")
+    return relabel(dataset, targets, classes, "its class is not in the class map")
 
 
-def relabelled(dataset: Dataset, targets: list[str], classes: list[str], cause: str) -> Dataset:
+def relabel(dataset: Dataset, targets: list[str], classes: list[str], cause: str) -> Dataset:
     """With each class changed to its entry in `targets`, or dropped if that is not in `classes`."""
     ids = np.array([classes.index(name) if name in classes else -1 for name in targets], int)
     dataset = dataset.keep_labels(ids[dataset.labels.class_id] >= 0, cause)
@@ -63,7 +63,7 @@ def relabelled(dataset: Dataset, targets: list[str], classes: list[str], cause: 
     return replace(dataset, labels=labels, category_ids={}, supercategories={})
 
 
-def _entries(class_map: ClassMap) -> dict[str, str]:
+def _read_class_map(class_map: ClassMap) -> dict[str, str]:
     pairs: list[tuple[object, object]]
     if isinstance(class_map, Mapping):
         pairs = list(class_map.items())

@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats, apply_affine
 from skytally.boxes.groups import number_runs, rows_of_groups
-from skytally.datasets.labels import as_horizontal, completed
+from skytally.datasets.labels import add_default_columns, as_horizontal
 from skytally.errors import DataWarning, InputError
 
 SPLITS = ("train", "val", "test")
 
 Ring = tuple[tuple[float, float], ...]
 FieldValue = str | int | float | bool
-Kind = Literal["labels", "images", "files", "scenes"]
+Kind = Literal["labels", "images", "files", "scenes", "fields"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +116,11 @@ class Drop:
         return f"{self.count:,} {what}: {self.cause}{first}"
 
 
-def tally(drops: Iterable[Drop]) -> tuple[Drop, ...]:
+def drop_all(what: Kind, cause: str, names: Sequence[str]) -> Drop:
+    return Drop(what, cause, len(names), names[0] if names else "")
+
+
+def _merge_drops(drops: Iterable[Drop]) -> tuple[Drop, ...]:
     """One entry per cause."""
     merged: dict[tuple[str, str], Drop] = {}
     for drop in drops:
@@ -138,6 +142,7 @@ class Dataset:
         dropped: What was left out on the way, by cause.
         category_ids, supercategories: By class name, where the source has them.
         description: How it was made, for the `info` of a COCO file.
+        inputs: The label files and folders that it was read from, which no output replaces.
     """
 
     images: tuple[ImageInfo, ...]
@@ -148,13 +153,16 @@ class Dataset:
     category_ids: Mapping[str, int] = field(default_factory=dict)
     supercategories: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
+    inputs: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         labels = self.labels if len(self.labels) else self.labels.with_columns(image="")
         if "image" not in labels.columns or labels.crs is not None:
             raise InputError("Labels must be in pixels, with an `image` column of image names.")
         vars(self).update(
-            images=tuple(self.images), labels=completed(labels), dropped=tally(self.dropped)
+            images=tuple(self.images),
+            labels=add_default_columns(labels),
+            dropped=_merge_drops(self.dropped),
         )
         if len(self._positions) < len(self.images):
             names = enumerate(image.name for image in self.images)
@@ -209,7 +217,7 @@ class Dataset:
         return self.keep_images([image.split == name for image in self.images])
 
     def asked_split(self, name: str) -> Dataset:
-        """`split`, for a name that a user gave."""
+        """As `split`, but a name that it lacks is an error."""
         if name not in self.splits:
             have = ", ".join(filter(None, self.splits)) or "none"
             raise InputError(f"{self.name} has no split {name!r}. Its splits are: {have}.")
@@ -239,7 +247,15 @@ class Dataset:
         dropped = (*self.dropped, *([lost] if cause else []))
         return replace(self, labels=self.labels[keep], dropped=dropped)
 
-    def noting(self, *drops: Drop) -> Dataset:
+    def drop_absent_images(self) -> Dataset:
+        """Keep only the images whose files were found."""
+        if not any(present := [image.path is not None for image in self.images]):
+            raise InputError(
+                f"The images of {self.name} are absent. Say where they are with --images."
+            )
+        return self.keep_images(present, "the image is missing or unreadable")
+
+    def add_drops(self, *drops: Drop) -> Dataset:
         return replace(self, dropped=(*self.dropped, *drops))
 
     def warn_dropped(self) -> None:
@@ -258,6 +274,7 @@ class Dataset:
             tuple(drop for part in parts for drop in part.dropped),
             {key: value for part in parts[::-1] for key, value in part.category_ids.items()},
             {key: value for part in parts[::-1] for key, value in part.supercategories.items()},
+            inputs=tuple(path for part in parts for path in part.inputs),
         )
 
     def renamed(self, names: Sequence[str]) -> Dataset:
@@ -268,16 +285,18 @@ class Dataset:
         labels = self.labels.with_columns(image=np.array(names, object)[self.image_index])
         return replace(self, images=tuple(images), labels=labels)
 
-    def sized(self, size: tuple[int, int] | None) -> Dataset:
-        """With `size`, a width and a height, for the images whose size is unknown."""
+    def fill_image_sizes(self, size: tuple[int, int] | None) -> Dataset:
+        """Give `size`, a width and a height, to the images whose size is unknown."""
         if size is None:
             return self
         images = (i if i.width else replace(i, width=size[0], height=size[1]) for i in self.images)
         return replace(self, images=tuple(images))
 
-    def in_class_order(self, classes: Sequence[str]) -> Dataset:
-        """With a format's own list of classes, which holds all of these in some letter case."""
+    def use_class_list(self, classes: Sequence[str]) -> Dataset:
+        """Take on a format's own list of classes, if it holds all of these in some letter case."""
         spelled = {name.lower(): name for name in classes}
+        if not all(name.lower() in spelled for name in self.classes):
+            return self
         labels = replace(self.labels, classes=tuple(spelled[n.lower()] for n in self.classes))
         return replace(self, labels=labels.with_classes(classes))
 

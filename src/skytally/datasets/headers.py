@@ -57,7 +57,7 @@ def read_header(image: ImageInfo, *, on_map: bool = False) -> ImageInfo:
         return image
     try:
         if on_map or needs_gdal(image):
-            return _probed_raster(image, image.path)
+            return _read_raster_header(image, image.path)
         width, height = _picture_size(image.path)
     except (OSError, SyntaxError, ValueError):
         return replace(image, path=None)
@@ -77,11 +77,11 @@ def _picture_size(path: Path) -> tuple[int, int]:
             turned = picture.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
             return picture.size[::-1] if turned else picture.size
     except Image.DecompressionBombError:
-        image = _probed_raster(ImageInfo(path.name), path)
+        image = _read_raster_header(ImageInfo(path.name), path)
         return image.width, image.height
 
 
-def _probed_raster(image: ImageInfo, path: Path) -> ImageInfo:
+def _read_raster_header(image: ImageInfo, path: Path) -> ImageInfo:
     import rasterio
 
     with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:

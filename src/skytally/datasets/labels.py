@@ -21,6 +21,8 @@ import numpy as np
 from skytally.boxes.detections import Detections, Floats
 
 MODEL = "model"
+MODEL_LABELLED = "model-labelled"
+"""How `MODEL` is spelled in files."""
 BOX_COLUMNS = ("left", "top", "right", "bottom")
 DEFAULTS: dict[str, bool | str | float] = {
     "point_only": False,
@@ -32,8 +34,8 @@ DEFAULTS: dict[str, bool | str | float] = {
 }
 
 
-def completed(labels: Detections) -> Detections:
-    """The labels with every standard column."""
+def add_default_columns(labels: Detections) -> Detections:
+    """Add each standard column that the labels lack."""
     missing = {name: value for name, value in DEFAULTS.items() if name not in labels.columns}
     if "oriented" not in labels.columns:
         labels = labels.with_columns(oriented=is_turned(labels.corners))

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
-from skytally.datasets.dataset import ImageInfo, Ring
+from skytally.datasets.dataset import Dataset, ImageInfo, Ring
 from skytally.datasets.headers import is_deep_png, needs_gdal
 from skytally.errors import ImageryError, InputError
 
@@ -55,12 +56,14 @@ def open_pixels(image: ImageInfo) -> Iterator[Callable[[ImageInfo], Picture]]:
 
         def read(tile: ImageInfo) -> Picture:
             x0, y0 = (tile.crop.x0, tile.crop.y0) if tile.crop else (0, 0)
-            return _masked(read_window(x0, y0, x0 + tile.width, y0 + tile.height), tile)
+            return _black_out_unlabelled(
+                read_window(x0, y0, x0 + tile.width, y0 + tile.height), tile
+            )
 
         yield read
 
 
-def bounded_memory(images: Iterable[ImageInfo]) -> AbstractContextManager[object]:
+def limit_raster_cache(images: Iterable[ImageInfo]) -> AbstractContextManager[object]:
     """To enter while many tiles are read from large scenes."""
     if not any(image.crop and needs_gdal(image) for image in images):
         return nullcontext()
@@ -116,12 +119,12 @@ def _open_raster(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterato
             corners = wanted.corners * shrink
             rect = Rect.around(corners, pad=2 + round(2 * shrink.max())).clipped(grid.rect)
             own = Picture(*scene.read(grid, rect)[:2])
-            return _resampled(own, corners - rect[:2], shrink, wanted.size)
+            return _resample(own, corners - rect[:2], shrink, wanted.size)
 
         yield read_window
 
 
-def _resampled(picture: Picture, corners: Floats, shrink: Floats, size: tuple[int, int]) -> Picture:
+def _resample(picture: Picture, corners: Floats, shrink: Floats, size: tuple[int, int]) -> Picture:
     """`size` new pixels within `corners`, each of which spans `shrink` old ones."""
     import cv2
 
@@ -146,7 +149,7 @@ def _check_resizable(image: ImageInfo, width: int, height: int) -> None:
         )
 
 
-def _masked(pixels: Picture, image: ImageInfo) -> Picture:
+def _black_out_unlabelled(pixels: Picture, image: ImageInfo) -> Picture:
     if image.labelled_area is None:
         return pixels
     valid = area_mask(image.labelled_area, image.width, image.height)
@@ -164,3 +167,16 @@ def area_mask(rings: tuple[Ring, ...], width: int, height: int) -> NDArray[np.bo
         sixteenths = [np.round((np.array(ring) - 0.5) * 16).astype(np.int32) for ring in rings]
         cv2.fillPoly(mask, sixteenths, 1, shift=4)
     return mask.view(bool)
+
+
+def cut_example(
+    dataset: Dataset, index: int, side_px: int, rng: np.random.Generator
+) -> tuple[np.ndarray, Detections]:
+    """The pixels and labels of a square of an image, round one of its labels if it has any."""
+    image, labels = dataset.images[index], dataset.labels[dataset.label_rows[index]]
+    size = np.array([image.width, image.height])
+    side = int(min(side_px, *size))
+    middle = labels.centres[rng.integers(len(labels))] if len(labels) else size / 2
+    x, y = (middle - side / 2).clip(0, size - side).astype(int).tolist()
+    chip = image.window(x, y, side, side)
+    return np.ascontiguousarray(load_image(chip).rgb), labels.shifted(-x, -y)

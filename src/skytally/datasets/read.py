@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from skytally.datasets.classes import map_classes
 from skytally.datasets.dataset import Dataset
+from skytally.datasets.headers import is_deep_png, needs_gdal
 from skytally.datasets.labels import BOX_COLUMNS
 from skytally.datasets.recognise import FORMATS, recognise_format
-from skytally.datasets.source import Source
-from skytally.errors import InputError
-from skytally.options import PathLike
+from skytally.datasets.source import NEAR_LABELS, DatasetFiles
+from skytally.errors import DataWarning, InputError
+from skytally.files.output import input_paths
+from skytally.options import DatasetOptions, PathLike, parse_size
 from skytally.runtime import pause_garbage_collector
 
 _FARTHEST_PX = 1e8
+_XML_READERS = {"dior": ("voc", "read_dior"), "fair1m": ("voc", "read_fair1m")}
+"""Every other format has a module of its name, with a function `read`."""
 
 
 @pause_garbage_collector()
@@ -36,8 +43,11 @@ def read_dataset(
 ) -> Dataset:
     """Read xView, DOTA, VEDAI, DIOR, FAIR1M, VME, COCO, YOLO, or GeoTIFFs with GIS labels.
 
+    >>> skytally.read_dataset("demo/synthetic.tif", labels="demo/synthetic_truth.gpkg")
+    <Dataset synthetic: 1 images, 196 labels>
+
     Args:
-        source: The dataset's folder, its label file, or a GeoTIFF. A `Dataset` is passed through.
+        source: The dataset's folder, its label file, a GeoTIFF, or a `Dataset`.
         format: One of `FORMATS`, where it is not to be recognised from the files.
         images: The folder of images, where it is not in the dataset's own.
         labels: The vector file of labels, for GeoTIFFs.
@@ -50,20 +60,44 @@ def read_dataset(
         warn: Whether to give a `DataWarning` if anything is dropped; `dropped` lists it anyway.
     """
     if isinstance(source, Dataset):
-        return source
+        if any(given is not None for given in (format, images, labels, area)):
+            raise InputError(
+                f"{source.name} is read already. Give format, images, labels and area with a path."
+            )
+        return _fill_in_images(source, open_source(".", None, None, None, image_size, gsd_m, bands))
     files = open_source(source, images, labels, area, image_size, gsd_m, bands)
     name = (format or recognise_format(files)).lower().removesuffix("-obb")
     if name not in FORMATS:
         raise InputError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
-    if files.area and name != "gis":
-        raise InputError(f"--area is for labels from a GIS, and {source} is {name}.")
-    reader = importlib.import_module(f"skytally.datasets.formats.{name}")
-    dataset = finished(reader.read(files), files)
+    if (files.area or files.labels) and name != "gis":
+        flag = "--area" if files.area else "--labels"
+        raise InputError(f"{flag} is for labels from a GIS, and {source} is {name}. Leave it out.")
+    dataset = read_format(files, name)
     if clean:
-        dataset = cleaned(dataset)
+        dataset = drop_empty_labels(dataset)
     if warn:
         dataset.warn_dropped()
     return dataset
+
+
+def read_source(source: PathLike | Dataset, options: DatasetOptions) -> Dataset:
+    """Read the source of a `dataset` command, and map its classes. The caller reports `dropped`."""
+    size = options.image_size
+    dataset = read_dataset(
+        source,
+        options.format,
+        images=options.images,
+        labels=options.labels,
+        area=options.area,
+        image_size=parse_size(size) if isinstance(size, str) else size,
+        gsd_m=options.source_gsd_m,
+        bands=options.bands,
+        warn=False,
+    )
+    if options.class_map is None:
+        return dataset
+    inputs = (*dataset.inputs, *input_paths([options.class_map]))
+    return replace(map_classes(dataset, options.class_map), inputs=inputs)
 
 
 def open_source(
@@ -74,48 +108,38 @@ def open_source(
     image_size: tuple[int, int] | None = None,
     gsd_m: float | None = None,
     bands: str | Sequence[int] | None = None,
-) -> Source:
+) -> DatasetFiles:
     """Check the arguments of `read_dataset`."""
-    for path in (source, images, labels, None if area == "near-labels" else area):
+    for path in (source, images, labels, None if area == NEAR_LABELS else area):
         if path is not None and not Path(path).exists():
             raise InputError(f"{path} does not exist. Check the path.")
     if gsd_m is not None and not 0 < gsd_m < np.inf:
         raise InputError(f"A pixel size of {gsd_m} m is impossible. Give one such as 0.3.")
     if image_size is not None and min(image_size) < 1:
         raise InputError(f"An image size of {image_size} is impossible. Give one such as 512x512.")
-    return Source(
-        Path(source),
-        None if images is None else Path(images),
-        None if labels is None else Path(labels),
-        None if area is None else str(area),
-        image_size,
-        gsd_m,
-        None if bands is None else _parsed_bands(bands),
-    )
+    order = None
+    if bands is not None:
+        from skytally.imagery.opening import parse_bands
+
+        order = parse_bands(bands)
+    paths = [None if path is None else Path(path) for path in (images, labels)]
+    area = None if area is None else str(area)
+    return DatasetFiles(Path(source), paths[0], paths[1], area, image_size, gsd_m, order)
 
 
-def _parsed_bands(bands: str | Sequence[int]) -> tuple[int, ...]:
-    from skytally.imagery.opening import parse_bands
-
-    return parse_bands(bands)
-
-
-def finished(dataset: Dataset, source: Source) -> Dataset:
-    """What a reader gave, with what the user said, and without what no use could be made of."""
+def read_format(source: DatasetFiles, format: str, **choices: Any) -> Dataset:
+    """Run a format's reader with its own `choices`, and drop what no use could be made of."""
+    module, function = _XML_READERS.get(format, (format, "read"))
+    reader = getattr(importlib.import_module(f"skytally.datasets.formats.{module}"), function)
+    dataset: Dataset = reader(source, **choices)
     if not dataset.images:
         causes = "".join(f" Dropped {drop}." for drop in dataset.dropped)
         raise InputError(f"{source.path} holds no {dataset.format} labels.{causes}")
     if garbled := [name for name in dataset.classes if "\ufffd" in name]:
         raise InputError(f"The class {garbled[0]} of {source.path} is not in UTF-8. Save it so.")
-    images = dataset.sized(source.image_size).images
-    if source.gsd_m or source.bands:
-        images = tuple(
-            replace(image, gsd_m=image.gsd_m or source.gsd_m, bands=source.bands)
-            for image in images
-        )
-    dataset = replace(dataset, images=images).noting(source.stubs)
-    if any(image.width for image in images):
-        sized = [image.width > 0 and image.height > 0 for image in images]
+    dataset = _fill_in_images(dataset, source).add_drops(source.stubs)
+    if any(image.width for image in dataset.images):
+        sized = [image.width > 0 and image.height > 0 for image in dataset.images]
         dataset = dataset.keep_images(sized, "the image is missing or unreadable")
     labels = dataset.labels
     usable = np.abs(labels.corners).reshape(-1, 8) @ np.ones(8) < _FARTHEST_PX
@@ -124,11 +148,34 @@ def finished(dataset: Dataset, source: Source) -> Dataset:
     dataset = dataset.keep_labels(usable, "no usable coordinates")
     if not len(dataset.labels) and (lost := [d for d in dataset.dropped if d.what == "labels"]):
         raise InputError(f"No label of {source.path} is usable as {dataset.format}: {lost[0]}.")
+    read = dataset.inputs or source.files(".json", ".geojson", ".yaml", ".yml")
+    folders = {path.parent for path in source.files(".txt", ".xml")} if format != "coco" else ()
+    return replace(dataset, inputs=tuple(path.absolute() for path in (*read, *folders)))
+
+
+def _fill_in_images(dataset: Dataset, given: DatasetFiles) -> Dataset:
+    """Add what the user said of the images, and warn of whatever applies to none."""
+    dataset = dataset.fill_image_sizes(given.image_size)
+    if given.gsd_m or given.bands:
+        images = tuple(
+            replace(image, gsd_m=image.gsd_m or given.gsd_m, bands=given.bands or image.bands)
+            for image in dataset.images
+        )
+        dataset = replace(dataset, images=images)
+    images, unused = dataset.images, []
+    if given.image_size and all((i.width, i.height) != tuple(given.image_size) for i in images):
+        unused.append("--image-size is not used: each image of {} has its own size.")
+    if given.gsd_m and all(abs((i.gsd_m or 0) / given.gsd_m - 1) > 0.01 for i in images):
+        unused.append("The pixel size that was given is not used: each image of {} has its own.")
+    if given.bands and not any(i.path and (needs_gdal(i) or is_deep_png(i.path)) for i in images):
+        unused.append("--bands is not used: it is for GeoTIFFs, and {} has none.")
+    for message in unused if images else ():
+        warnings.warn(message.format(dataset.name), DataWarning, stacklevel=4)
     return dataset
 
 
-def cleaned(dataset: Dataset) -> Dataset:
-    """Without the labels that show nothing: those of no size, and those wholly off the image."""
+def drop_empty_labels(dataset: Dataset) -> Dataset:
+    """Drop the labels that show nothing: those of no size, and those wholly off the image."""
     labels = dataset.labels
     has_size = (labels.area > 0) | labels.columns["point_only"]
     dataset = dataset.keep_labels(has_size, "zero size")

@@ -7,8 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from skytally.datasets.formats.records import SIDECAR, Sidecar
-from skytally.datasets.source import Source
-from skytally.datasets.text import NUMBER, read_start, records
+from skytally.datasets.source import NUMBER, DatasetFiles, read_start, split_lines
 from skytally.errors import InputError
 from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 
@@ -17,19 +16,19 @@ _FILES_LOOKED_AT = 200
 _COCO_KEYS = re.compile(r'"(images|annotations|categories|info|licenses)"\s*:')
 
 
-def recognise_format(source: Source) -> str:
+def recognise_format(source: DatasetFiles) -> str:
     if source.labels is not None or source.files(*IMAGE_SUFFIXES) == [source.path.absolute()]:
         return "gis"
     if source.path.is_dir() and (written := Sidecar(source.root).format) in FORMATS:
         return written
     json_files = [path for path in source.files(".geojson", ".json") if path.name != SIDECAR]
-    starts = [read_start(path) for path in _spread(json_files)]
+    starts = [read_start(path) for path in _pick_evenly(json_files)]
     if any("bounds_imcoords" in start for start in starts):
         return "xview"
     if source.path.is_file() and source.files(".yaml", ".yml"):
         return "yolo"
-    votes = Counter(_xml_format(path) for path in _spread(source.files(".xml")))
-    votes.update(_text_format(path) for path in _spread(source.files(".txt")))
+    votes = Counter(_xml_format(path) for path in _pick_evenly(source.files(".xml")))
+    votes.update(_text_format(path) for path in _pick_evenly(source.files(".txt")))
     if found := [name for name, _ in votes.most_common() if name]:
         return found[0]
     features = [bool(re.search(r'"Feature(Collection)?"', start)) for start in starts]
@@ -49,7 +48,7 @@ def recognise_format(source: Source) -> str:
     raise InputError(f"{source.path} holds no labels that skytally recognises. {remedy}.")
 
 
-def _spread(paths: list[Path]) -> list[Path]:
+def _pick_evenly(paths: list[Path]) -> list[Path]:
     return paths[:: len(paths) // _FILES_LOOKED_AT + 1]
 
 
@@ -62,7 +61,7 @@ def _xml_format(path: Path) -> str:
 
 def _text_format(path: Path) -> str:
     """The format of a file's first line that looks like a label."""
-    for _, fields in records(read_start(path)):
+    for _, fields in split_lines(read_start(path)):
         numeric = [bool(NUMBER.fullmatch(field)) for field in fields]
         if len(fields) > 8 and all(numeric[:8]) and not numeric[8]:
             return "dota"

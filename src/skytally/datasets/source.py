@@ -1,22 +1,29 @@
-"""The files of a dataset on disk, and what the user says about them."""
+"""A dataset's files on disk: finding them, and reading their text as people save it."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, TypeVar
 
-from skytally.datasets.dataset import Drop
-from skytally.datasets.text import read_start
+import msgspec
+
+from skytally.datasets.dataset import Drop, ImageInfo
 from skytally.errors import InputError
-from skytally.files.inputs import IMAGE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.files.image_names import choose_namesake
+from skytally.files.inputs import IMAGE_SUFFIXES, VECTOR_SUFFIXES, check_size
+from skytally.runtime import pause_garbage_collector
 
 VERSION_KEY = "skytally_format_version"
 """Near the start of every JSON file that skytally writes for a dataset."""
 MAX_FILES = 5_000_000
+NEAR_LABELS = "near-labels"
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
@@ -26,7 +33,7 @@ _SPLIT_WORDS = {
 _LABEL_FOLDER = re.compile(r"(?i)labels?(txt.*|xmls?)?|annotations?(\d+|_\w+)?")
 
 
-def split_named(text: str) -> str:
+def find_split_word(text: str) -> str:
     """The split that the last such word in a path or file name stands for, or the empty string."""
     words = re.findall(r"[a-z]+", text.lower())
     return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), "")
@@ -38,13 +45,13 @@ def leaves_dataset(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetFiles:
     """A dataset's file or folder. The other attributes are `read_dataset`'s arguments."""
 
     path: Path
     images: Path | None = None
     labels: Path | None = None
-    area: Path | str | None = None
+    area: str | None = None
     image_size: tuple[int, int] | None = None
     gsd_m: float | None = None
     bands: tuple[int, ...] | None = None
@@ -68,13 +75,18 @@ class Source:
 
     @cached_property
     def _listing(self) -> Listing:
-        return Listing.of(self.folder.absolute()).without_exports(self.folder.absolute())
+        return Listing.of(self.folder.absolute()).remove_exports(self.folder.absolute())
 
     def files(self, *suffixes: str) -> list[Path]:
         """The files with these endings: `path` itself, or those anywhere under it."""
         if self.path.is_file():
             return [self.path.absolute()] if self.path.suffix.lower() in suffixes else []
         return self._listing.ending(*suffixes)
+
+    def files_beside(self, *suffixes: str) -> list[Path]:
+        """The files with these endings in the same folder as the file `path`."""
+        paths = sorted(self.folder.absolute().glob("[!.]*"))
+        return [path for path in paths if path.suffix.lower() in suffixes]
 
     @cached_property
     def _image_listing(self) -> Listing:
@@ -94,16 +106,26 @@ class Source:
             found[path.stem.lower()].append(path)
         return found
 
-    def image_for(self, stem: str, near: Path) -> Path | None:
-        """The image of this stem. Names can repeat, so it takes the one that is in the split of
-        the label file `near` and has most folders in common with it."""
+    def find_image(self, stem: str, near: Path) -> Path | None:
+        """The image of this stem that the label file `near` is about."""
+        return self.choose_image(self._images_by_stem.get(stem.lower(), []), near)
+
+    def choose_image(self, namesakes: list[Path], near: Path) -> Path | None:
+        """The nearest to the label file `near`, of those that are not in another split."""
         split = self.split_of(near)
-        found = self._images_by_stem.get(stem.lower(), [])
-        found = [path for path in found if not split or self.split_of(path) in ("", split)]
-        if len(found) < 2:
-            return found[0] if found else None
-        folders = set(near.parent.parts)
-        return max(found, key=lambda path: (len(folders & set(path.parts)), -len(path.parts)))
+        return choose_namesake(
+            [path for path in namesakes if not split or self.split_of(path) in ("", split)], near
+        )
+
+    def count_unlabelled(
+        self, images: Iterable[ImageInfo], cause: str, files: Iterable[Path] | None = None
+    ) -> Drop:
+        """The image `files` that are none of `images`, if the whole dataset was asked for."""
+        if not self.path.is_dir() or self.root != self.path.absolute():
+            return Drop("images", cause, 0)
+        used = {image.path for image in images}
+        unused = [p for p in (self.image_files if files is None else files) if p not in used]
+        return Drop("images", cause, len(unused), str(self.relative(unused[0])) if unused else "")
 
     def relative(self, path: Path) -> PurePosixPath:
         """`path` from the dataset's top folder, or from the images' folder."""
@@ -116,7 +138,7 @@ class Source:
         """The split that a file's folders name."""
         return _split_of_folder(self, path.parent)
 
-    def checked_name(self, name: str, named_in: Path) -> str:
+    def check_name(self, name: str, named_in: Path) -> str:
         """An image name from a label file. One that leads out of the dataset is never followed."""
         if not leaves_dataset(name):
             return name.replace("\\", "/").removeprefix("./")
@@ -137,8 +159,8 @@ class Source:
 
 
 @lru_cache(maxsize=1024)
-def _split_of_folder(source: Source, folder: Path) -> str:
-    return split_named(str(source.relative(folder / "file").parent))
+def _split_of_folder(source: DatasetFiles, folder: Path) -> str:
+    return find_split_word(str(source.relative(folder / "file").parent))
 
 
 @dataclass(frozen=True)
@@ -167,8 +189,8 @@ class Listing:
                 raise InputError(f"{top} holds over {MAX_FILES:,} files. Name a folder inside it.")
         return cls(tuple(files), tuple(stubs))
 
-    def without_exports(self, top: Path) -> Listing:
-        """Less the datasets that skytally has written into folders of `top`, as copies of it."""
+    def remove_exports(self, top: Path) -> Listing:
+        """Leave out the datasets that skytally wrote into folders of `top`: they are copies."""
         exports = {
             path.parent
             for path in self.ending(".json")
@@ -181,3 +203,77 @@ class Listing:
 
     def ending(self, *suffixes: str) -> list[Path]:
         return [path for path in self.files if path.name.lower().endswith(suffixes)]
+
+
+T = TypeVar("T")
+MAX_LABEL_FILE_MB = 2000
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_LIST_TITLE = re.compile(
+    r"(?i)(object )?(class(es)?|categor(y|ies)|labels|names)|(class|label)[ _]?(names?|list)|.*:"
+)
+
+
+def read_bytes(path: Path) -> bytes:
+    check_size(path, MAX_LABEL_FILE_MB)
+    return path.read_bytes()
+
+
+def read_text(path: Path) -> str:
+    return _decode(read_bytes(path))
+
+
+def read_start(path: Path, size: int = 8192) -> str:
+    """Enough of a file to tell its format."""
+    with path.open("rb") as file:
+        return _decode(file.read(size))
+
+
+def _decode(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+@pause_garbage_collector()
+def load_json(path: Path, kind: type[T] | Any = Any) -> T | Any:
+    """Parse a file into the msgspec type `kind`. Raises ValueError where it does not fit."""
+    content = read_bytes(path)
+    try:
+        try:
+            return msgspec.json.decode(content, type=kind, strict=False)
+        except (msgspec.DecodeError, UnicodeError):  # it takes no NaN, and only plain UTF-8
+            return msgspec.convert(json.loads(_decode(content)), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+def split_lines(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and fields of each line that holds any, comments aside."""
+    split = _split_fields if "," in text or ";" in text else str.split
+    for number, line in enumerate(text.splitlines(), 1):
+        if (fields := split(line)) and not fields[0].startswith("#"):
+            yield number, fields
+
+
+def _split_fields(line: str) -> list[str]:
+    """A comma is a decimal mark where semicolons or spaces part the fields."""
+    if len(fields := line.replace(";", " ").split()) <= 4:
+        return " ".join(fields).replace(",", " ").split()
+    decimal = (field.strip(",") for field in fields if field != ",")
+    return [dotted if NUMBER.fullmatch(dotted := f.replace(",", ".")) else f for f in decimal]
+
+
+def split_label_lines(text: str) -> list[tuple[int, list[str]]]:
+    """As `split_lines`, but without a title or headings above the first box."""
+    lines = list(split_lines(text))
+    for start, (_, fields) in enumerate(lines[:5]):
+        if NUMBER.fullmatch(fields[0]) or sum(map(bool, map(NUMBER.fullmatch, fields))) > 3:
+            return lines[start:]
+    return lines
+
+
+def read_class_list(path: Path) -> list[str]:
+    """A name a line, as in `classes.txt`."""
+    names = [name for name in map(str.strip, read_text(path).splitlines()) if name]
+    names = [name for name in names if not name.startswith("# ")]
+    return names[1:] if len(names) > 1 and _LIST_TITLE.fullmatch(names[0]) else names

@@ -50,7 +50,7 @@ def split_dataset(
         return dataset
     order = sorted(range(len(dataset.images)), key=lambda index: dataset.images[index].name)
     images = [dataset.images[index] for index in order]
-    dealt = _best_deal(images, dataset.label_counts[order], shares, np.random.default_rng(seed))
+    dealt = _choose_deal(images, dataset.label_counts[order], shares, np.random.default_rng(seed))
     counts = np.bincount(dealt[dealt >= 0], minlength=3)
     if ((counts == 0) & (shares > 0)).any() and not allow_empty:
         raise InputError(
@@ -65,12 +65,12 @@ def split_dataset(
     return dataset.keep_images(kept, "it would share ground with another split")
 
 
-def _best_deal(
+def _choose_deal(
     images: list[ImageInfo], label_counts: Indices, shares: Floats, rng: np.random.Generator
 ) -> Indices:
     """The first random deal that is near the shares, or else the nearest of all tried."""
-    pairs, centres = _overlaps(images)
-    groups = _groups(len(images), pairs)
+    pairs, centres = _find_overlaps(images)
+    groups = _group_overlapping(len(images), pairs)
     tried = []
     for attempt in range(2 * _TRIES if pairs.size else _TRIES):
         shuffled = [groups[index] for index in rng.permutation(len(groups))]
@@ -78,14 +78,14 @@ def _best_deal(
             dealt = _deal(shuffled, shares * len(images))
         else:
             dealt = _cut_large(shuffled, pairs, centres, shares, rng)
-        miss = _miss(dealt, label_counts, shares)
+        miss = _measure_miss(dealt, label_counts, shares)
         if miss <= 1 and attempt < _TRIES:
             return dealt
         tried.append((miss + 2 * np.mean(dealt == _NOWHERE), dealt))
     return min(tried, key=lambda entry: entry[0])[1]
 
 
-def _miss(dealt: Indices, label_counts: Indices, shares: Floats) -> float:
+def _measure_miss(dealt: Indices, label_counts: Indices, shares: Floats) -> float:
     """How far a split's images or labels are from its share at worst, where 1 is near enough."""
     kept, misses = dealt != _NOWHERE, [0.0]
     for weights, factor in ((np.ones(len(dealt)), _IMAGES_FACTOR), (label_counts, _LABELS_FACTOR)):
@@ -97,7 +97,7 @@ def _miss(dealt: Indices, label_counts: Indices, shares: Floats) -> float:
     return max(misses)
 
 
-def _overlaps(images: list[ImageInfo]) -> tuple[Indices, Floats]:
+def _find_overlaps(images: list[ImageInfo]) -> tuple[Indices, Floats]:
     """(2, M) pairs of images that share ground, each both ways round, and every image's centre."""
     origins = [origin_of(image) for image in images]
     # A scene's tiles can lie in several folders, so only the last part of its name counts.
@@ -146,7 +146,7 @@ def footprints(images: Sequence[ImageInfo], inset_px: float = 0) -> Floats:
     return corners
 
 
-def _groups(count: int, pairs: Indices) -> list[Indices]:
+def _group_overlapping(count: int, pairs: Indices) -> list[Indices]:
     if not pairs.size:
         return list(np.arange(count)[:, None])
     from scipy.sparse import coo_array

@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from skytally.boxes.detections import Floats
-from skytally.datasets.dataset import Dataset
+from skytally.datasets.dataset import Dataset, ImageInfo
 from skytally.datasets.labels import MODEL, horizontal_boxes
-from skytally.datasets.sampling import strata
+from skytally.datasets.tiling import origin_of
+from skytally.errors import InputError
 
 Row = dict[str, object]
 
 
-def compared(datasets: Sequence[Dataset], by: str | None = None) -> list[Dataset]:
+def divide_for_comparison(datasets: Sequence[Dataset], by: str | None = None) -> list[Dataset]:
     """The datasets to set side by side, with names that differ. `by` parts each by a field; a
     lone dataset that joins several sources is parted by `source`."""
     if by is None and len(datasets) == 1 and len({i.source for i in datasets[0].images}) > 1:
@@ -24,7 +25,7 @@ def compared(datasets: Sequence[Dataset], by: str | None = None) -> list[Dataset
     if by is not None:
         parts = []
         for dataset in datasets:
-            values = np.array(strata(dataset, [by]), object)
+            values = np.array(name_strata(dataset, [by]), object)
             prefix = f"{dataset.name}: " if len(datasets) > 1 else ""
             parts += [
                 replace(dataset.keep_images(values == value), name=prefix + value)
@@ -52,7 +53,7 @@ def lengths_m(dataset: Dataset) -> Floats:
     return lengths[np.isfinite(lengths)]
 
 
-def overview(datasets: Sequence[Dataset]) -> list[Row]:
+def overview_rows(datasets: Sequence[Dataset]) -> list[Row]:
     """A row per dataset."""
 
     def median(values: Floats) -> float:
@@ -78,7 +79,7 @@ def overview(datasets: Sequence[Dataset]) -> list[Row]:
     return rows
 
 
-def class_counts(datasets: Sequence[Dataset]) -> list[Row]:
+def class_rows(datasets: Sequence[Dataset]) -> list[Row]:
     """Images and objects per dataset, split and class; the class `all` totals a split."""
     rows = []
     for dataset in datasets:
@@ -98,10 +99,30 @@ def class_counts(datasets: Sequence[Dataset]) -> list[Row]:
     return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
-def places(dataset: Dataset) -> Floats:
+def image_centres(dataset: Dataset) -> Floats:
     """(N, 2) the longitude and latitude of each image that is on the map."""
     from skytally.datasets.splits import footprints
 
     on_map = [image for image in dataset.images if image.crs]
     centres = footprints(on_map).mean(axis=1) if on_map else np.empty((0, 2))
     return centres[(np.abs(centres) <= (180, 90)).all(axis=1)]
+
+
+def name_strata(dataset: Dataset, by: Sequence[str]) -> list[str]:
+    """Each image's values of some fields: `source`, `split`, `gsd_m`, `scene` or one of its own."""
+
+    def values(image: ImageInfo) -> dict[str, object]:
+        own = {"source": image.source, "split": image.split, "scene": origin_of(image).scene}
+        gsd = dict.fromkeys(("gsd", "gsd_m"), image.gsd_m and round(image.gsd_m, 2))
+        return {**own, **gsd, **{key.lower(): value for key, value in image.fields.items()}}
+
+    table = [values(image) for image in dataset.images]
+    known = {key for row in table for key, value in row.items() if value not in (None, "")}
+    for name in by:
+        if name.lower() not in known:
+            raise InputError(
+                f"No image of {dataset.name} has a {name!r}. Choose from "
+                f"{', '.join(sorted(known - {'gsd'}))}, or add it with --fields TABLE."
+            )
+    cells = ([row.get(name.lower()) for name in by] for row in table)
+    return [", ".join("none" if v in (None, "") else str(v) for v in row) for row in cells]

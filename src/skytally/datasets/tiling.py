@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from skytally.datasets.dataset import Crop, Dataset, Drop, ImageInfo
 from skytally.datasets.headers import pixel_sides_m
 from skytally.datasets.labels import horizontal_boxes, move_labels, with_boxes
 from skytally.errors import InputError
+from skytally.options import TileOptions, document_options
 
 MAX_TILES = 2_000_000
 _SAME_SCALE = 0.01
@@ -45,28 +46,23 @@ def origin_of(image: ImageInfo) -> Origin:
     return Origin(stem, (0, 0, image.width, image.height))
 
 
+@document_options(TileOptions)
 def tile_dataset(
     dataset: Dataset,
-    size_px: int = 640,
-    overlap: float = 0.2,
+    size_px: int = TileOptions.size_px,
+    overlap: float = TileOptions.overlap,
     *,
-    gsd_m: float | None = None,
-    min_visible: float = 0.3,
-    keep_empty: float = 1.0,
     seed: int = 0,
+    **options: Any,
 ) -> Dataset:
-    """The dataset as tiles. No pixel is read until they are written or loaded.
+    """Cut a dataset into tiles. No pixel is read until they are written or loaded.
 
-    Args:
-        size_px: A tile's side. An image that is smaller gives a smaller tile.
-        overlap: The least share of a side that neighbours have in common.
-        gsd_m: Resample to square pixels of this size first.
-        min_visible: The least share of a label's horizontal box that must be on a tile. That box
-            is clipped to the tile; an oriented outline stays whole.
-        keep_empty: The share of tiles without labels to keep, drawn with `seed`.
+    An image that is smaller than a tile gives a smaller one. A label's horizontal box is clipped to
+    the tile, and an oriented outline stays whole. `seed` draws the empty tiles that are kept.
     """
-    _check(size_px, overlap, gsd_m, min_visible, keep_empty)
-    full_sizes = np.array([_resized(image, gsd_m) for image in dataset.images], int).reshape(-1, 2)
+    tiling = TileOptions(size_px=size_px, overlap=overlap, **options)
+    gsd_m = tiling.gsd_m
+    full_sizes = np.array([_resampled_size(i, gsd_m) for i in dataset.images], int).reshape(-1, 2)
     step = max(size_px - round(size_px * overlap), 1)
     if (count := (np.ceil((full_sizes - size_px).clip(0) / step) + 1).prod(1).sum()) > MAX_TILES:
         raise InputError(
@@ -82,16 +78,16 @@ def tile_dataset(
     for image, (width, height), rows in zip(
         dataset.images, full_sizes.tolist(), dataset.label_rows, strict=True
     ):
-        xs, ys = _starts(width, size_px, step), _starts(height, size_px, step)
+        xs, ys = _tile_starts(width, size_px, step), _tile_starts(height, size_px, step)
         on_image = boxes[rows].clip(0, [width, height, width, height])
-        label, tile = _placements(on_image, xs, ys, size_px, min_visible)
+        label, tile = _place_on_tiles(on_image, xs, ys, size_px, tiling.min_visible)
         pairs.append(np.stack([rows[label], tile + len(tiles)]))
         sides = min(size_px, width), min(size_px, height)
         crops = [Crop(x, y, width, height) for y in ys.tolist() for x in xs.tolist()]
-        tiles += cut(image, crops, *sides, gsd_m)
+        tiles += _make_tiles(image, crops, *sides, gsd_m)
     rows, index = np.hstack(pairs)
 
-    tiles = _named_apart(tiles)
+    tiles = _separate_namesakes(tiles)
     corners = [(t.crop.x0, t.crop.y0, t.width, t.height) for t in tiles if t.crop]
     windows = np.array(corners, float).reshape(-1, 4)[index]
     placed = move_labels(with_boxes(labels, boxes)[rows], np.ones(2), -windows[:, :2])
@@ -102,33 +98,19 @@ def tile_dataset(
         image=np.array([tile.name for tile in tiles], object)[index]
     )
     lost = len(labels) - len(np.unique(rows))
-    tiled = replace(dataset, images=tuple(tiles), labels=placed).noting(
+    tiled = replace(dataset, images=tuple(tiles), labels=placed).add_drops(
         Drop("labels", "too little of it is on any one tile", lost)
     )
     tiled = tiled.keep_images([tile.labelled_area != () for tile in tiles], "no labelled ground")
-    drawn = np.random.default_rng(seed).random(len(tiled.images)) < keep_empty
+    drawn = np.random.default_rng(seed).random(len(tiled.images)) < tiling.keep_empty
     return tiled.keep_images(drawn | (tiled.label_counts > 0), "a tile without labels")
 
 
-def _check(size_px: int, overlap: float, gsd_m: float | None, *shares: float) -> None:
-    if size_px < 16:
-        raise InputError(f"A tile of {size_px} px is too small. Give 16 or more.")
-    if not 0 <= overlap <= 0.9:
-        raise InputError(f"An overlap of {overlap} is not a share from 0 to 0.9, such as 0.2.")
-    if gsd_m is not None and not 0 < gsd_m < math.inf:
-        raise InputError(f"A pixel size of {gsd_m} m is impossible. Give one such as 0.3.")
-    for share in shares:
-        if not 0 <= share <= 1:
-            raise InputError(f"{share} is not a share. Give a number from 0 to 1.")
-
-
-def _resized(image: ImageInfo, gsd_m: float | None) -> tuple[int, int]:
+def _resampled_size(image: ImageInfo, gsd_m: float | None) -> tuple[int, int]:
     if not image.width:
         raise InputError(f"The size of {image.name} is unknown. Pass --images or --image-size.")
-    if image.crop and (image.crop.full_width, image.crop.full_height) != (
-        image.width,
-        image.height,
-    ):
+    whole = image.part_of_file
+    if (whole.full_width, whole.full_height) != (image.width, image.height):
         raise InputError(f"{image.name} is a tile already. Write the tiles before cutting again.")
     scale = np.ones(2) if gsd_m is None else pixel_sides_m(image) / gsd_m
     if np.abs(scale - 1).max() < _SAME_SCALE:
@@ -136,13 +118,13 @@ def _resized(image: ImageInfo, gsd_m: float | None) -> tuple[int, int]:
     return max(round(image.width * scale[0]), 1), max(round(image.height * scale[1]), 1)
 
 
-def _starts(length: int, size_px: int, step: int) -> np.ndarray:
+def _tile_starts(length: int, size_px: int, step: int) -> np.ndarray:
     """Tiles a step apart, the last one moved back to end at the edge."""
     last = max(length - size_px, 0)
     return np.append(np.arange(0, last, step), last)
 
 
-def _placements(
+def _place_on_tiles(
     boxes: Floats, xs: np.ndarray, ys: np.ndarray, size_px: int, min_visible: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each pair of a box and a tile, numbered row by row, that shows enough of it."""
@@ -163,7 +145,7 @@ def _placements(
     return box[enough], (cells[1] * len(xs) + cells[0])[enough]
 
 
-def cut(
+def _make_tiles(
     image: ImageInfo, crops: list[Crop], width: int, height: int, gsd_m: float | None = None
 ) -> list[ImageInfo]:
     """Tiles of one size and scale, each named for its window in the scene that it shows."""
@@ -203,7 +185,7 @@ def cut(
     return [replace(tile, labelled_area=area) for tile, area in zip(tiles, areas, strict=True)]
 
 
-def _named_apart(tiles: list[ImageInfo]) -> list[ImageInfo]:
+def _separate_namesakes(tiles: list[ImageInfo]) -> list[ImageInfo]:
     """Tiles of overlapping tiles can show the very same window; those go to numbered folders."""
     seen: dict[str, int] = {}
     named = []

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
-from skytally.datasets.formats import coco_writer, dota, vme, yolo
+from skytally.datasets.formats import coco, dota, vme, yolo
 from skytally.datasets.formats.records import SIDECAR
 from skytally.datasets.headers import is_plain_picture
-from skytally.datasets.pixels import bounded_memory, open_pixels
-from skytally.datasets.source import VERSION_KEY, leaves_dataset
-from skytally.datasets.text import read_start
+from skytally.datasets.pixels import limit_raster_cache, open_pixels
+from skytally.datasets.source import leaves_dataset
 from skytally.errors import InputError, OutputError
 from skytally.files.output import check_free, staged_file, staged_folder
 from skytally.options import PathLike
@@ -28,29 +31,32 @@ IMAGE_MODES = ("link", "copy", "none")
 JPEG_QUALITY = 95
 
 
-@dataclass(frozen=True)
-class _Writer:
+_COCO_FILES = tuple(f"{name}.json" for name in (*SPLITS, "unsplit", "annotations"))
+_YOLO_FILES = (SIDECAR, "data.yaml", "labels")
+
+
+class _Writer(NamedTuple):
+    """How a format is written. `entries` are its label files and folders at the top level."""
+
     write: Callable[[Dataset, Path], None]
     image_place: Callable[[ImageInfo], str]
+    entries: tuple[str, ...]
+    image_folder: str = "images"
 
 
 WRITERS = {
-    "coco": _Writer(coco_writer.write, coco_writer.image_place),
-    "yolo": _Writer(yolo.write, yolo.image_place),
-    "yolo-obb": _Writer(partial(yolo.write, oriented=True), yolo.image_place),
-    "dota": _Writer(dota.write, dota.image_place),
-    "vme": _Writer(vme.write, vme.image_place),
+    "coco": _Writer(coco.write, coco.image_place, _COCO_FILES),
+    "yolo": _Writer(yolo.write, yolo.image_place, _YOLO_FILES),
+    "yolo-obb": _Writer(partial(yolo.write, oriented=True), yolo.image_place, _YOLO_FILES),
+    "dota": _Writer(dota.write, dota.image_place, (SIDECAR, "labelTxt", *SPLITS)),
+    "vme": _Writer(
+        vme.write,
+        vme.image_place,
+        (SIDECAR, "annotations_OBB", "annotations_HBB"),
+        "satellite_images",
+    ),
 }
-_JSON_FILES = tuple(f"{name}.json" for name in (*SPLITS, "unsplit", "annotations", "skytally"))
-_FOLDERS = (
-    "images",
-    "labels",
-    "labelTxt",
-    "satellite_images",
-    "annotations_OBB",
-    "annotations_HBB",
-)
-_ENTRIES = (*_JSON_FILES, *_FOLDERS, *SPLITS, "data.yaml")
+_LABEL_ENTRIES = tuple(dict.fromkeys(name for each in WRITERS.values() for name in each.entries))
 
 
 def check_output(
@@ -58,19 +64,23 @@ def check_output(
     format: str,
     overwrite: bool,
     image_files: str = "link",
-    reading: Iterable[object] = (),
+    inputs: Sequence[object] = (),
 ) -> None:
-    """Refuse, before any long work, what `write_dataset` would refuse after it, and an output
-    that would replace any of the paths in `reading`."""
+    """Refuse, before any long work, an output that cannot be written as asked."""
     if format not in WRITERS:
         raise InputError(f"Cannot write {format!r}. Choose from {', '.join(WRITERS)}.")
     if image_files not in IMAGE_MODES:
         raise InputError(f"{image_files!r} is not one of {', '.join(IMAGE_MODES)}.")
-    if _is_one_file(output) and format != "coco":
-        raise OutputError(f"{format} is written as a folder, so {output} cannot name it.")
-    entries = [Path(output)] if _is_one_file(output) else [Path(output, e) for e in _ENTRIES]
-    _check_apart([Path(path) for path in reading if isinstance(path, str | Path)], Path(output))
-    check_free(entries, overwrite)
+    if _is_one_file(output):
+        if format != "coco" or image_files == "copy":
+            raise OutputError(f"{output} can hold only COCO labels, with no images. Name a folder.")
+        check_free([output], overwrite, inputs)
+        return
+    writer = WRITERS[format]
+    # A dataset in another format would be read together with the new one.
+    names = writer.entries + (() if overwrite else (SIDECAR, *_COCO_FILES))
+    names += () if image_files == "none" else (writer.image_folder,)
+    check_free([Path(output, name) for name in names], overwrite, inputs)
 
 
 def write_dataset(
@@ -89,21 +99,29 @@ def write_dataset(
             copies; `none` writes labels alone. Tiles, images with unlabelled ground, and rasters
             that are not 8-bit RGB are drawn anew, as PNG or, from a JPEG, as JPEG.
     """
-    check_output(output, format, overwrite, image_files)
+    folders = {image.path.parent for image in dataset.images if image.path}
+    inputs = [*dataset.inputs, *(() if _is_one_file(output) else folders)]
+    check_output(output, format, overwrite, image_files, inputs)
     if _is_one_file(output):
-        with staged_file(output, overwrite) as scratch:
-            coco_writer.write_file(_writable(dataset, format), scratch)
+        with staged_file(output, overwrite, inputs) as scratch:
+            coco.write_file(_keep_writable(dataset, format), scratch)
         return dataset
-    _check_apart({image.path.parent for image in dataset.images if image.path}, Path(output))
-    with staged_dataset(output, overwrite) as scratch:
+    with staged_dataset(output, overwrite, inputs) as scratch:
         written = fill_folder(dataset, scratch, format, image_files)
-    place = WRITERS[format].image_place
-    return with_paths(written, lambda image: Path(output, place(image)), image_files != "none")
+    return written if image_files == "none" else point_to_output(written, output, format)
+
+
+def staged_dataset(
+    output: PathLike, overwrite: bool, inputs: Sequence[object]
+) -> AbstractContextManager[Path]:
+    """A `staged_folder` that also clears away the labels of a dataset that skytally wrote there
+    before. A split that only the old one had would otherwise be read as part of the new."""
+    return staged_folder(output, overwrite, inputs, _LABEL_ENTRIES)
 
 
 def fill_folder(dataset: Dataset, folder: Path, format: str, image_files: str = "link") -> Dataset:
     """The work of `write_dataset`, straight into an empty folder."""
-    dataset = _writable(dataset, format)
+    dataset = _keep_writable(dataset, format)
     drawn = [
         image_files != "none" and image.path is not None and not is_plain_picture(image)
         for image in dataset.images
@@ -117,48 +135,23 @@ def fill_folder(dataset: Dataset, folder: Path, format: str, image_files: str = 
     return dataset
 
 
-def with_paths(dataset: Dataset, place: Callable[[ImageInfo], Path], written: bool) -> Dataset:
-    """The dataset with its images at the places that they were written to."""
+def point_to_output(dataset: Dataset, output: PathLike, format: str) -> Dataset:
+    """Give the images the paths that they were written to."""
+    place = WRITERS[format].image_place
     images = [
-        replace(image, path=place(image), crop=None, bands=None) if image.path else image
+        replace(image, path=Path(output, place(image)), crop=None, bands=None)
+        if image.path
+        else image
         for image in dataset.images
     ]
-    return replace(dataset, images=tuple(images)) if written else dataset
+    return replace(dataset, images=tuple(images))
 
 
 def _is_one_file(output: PathLike) -> bool:
     return Path(output).suffix.lower() == ".json"
 
 
-def _check_apart(sources: Iterable[Path], output: Path) -> None:
-    """Replacing what is being read would lose all of it that is left out."""
-    entries = [output] if _is_one_file(output) else [output / entry for entry in _ENTRIES]
-    if replaced := {entry.resolve() for entry in entries if entry.exists()}:
-        for source in map(Path.resolve, sources):
-            if source == output.resolve() or replaced & {source, *source.parents}:
-                raise OutputError(f"{output} holds what is being read. Write somewhere else.")
-
-
-@contextmanager
-def staged_dataset(output: PathLike, overwrite: bool) -> Iterator[Path]:
-    """A `staged_folder` that also clears away the labels of a dataset that skytally wrote there
-    before. A split that only the old one had would otherwise be read as part of the new."""
-    folder = Path(output)
-    own = _ENTRIES if (folder / SIDECAR).is_file() else ()
-    earlier = [
-        path
-        for path in (folder / name for name in _ENTRIES if not name.endswith("images"))
-        if (path.name in own and path.exists())
-        or (path.is_file() and VERSION_KEY in read_start(path))
-    ]
-    with staged_folder(folder, overwrite) as scratch:
-        yield scratch
-        stale = [path for path in earlier if overwrite and not (scratch / path.name).exists()]
-    for path in stale:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def _writable(dataset: Dataset, format: str) -> Dataset:
+def _keep_writable(dataset: Dataset, format: str) -> Dataset:
     if not dataset.images:
         causes = "".join(f" Dropped {drop}." for drop in dataset.dropped)
         raise InputError(f"No image of {dataset.name} is left to write.{causes}")
@@ -219,7 +212,7 @@ def _write_images(dataset: Dataset, places: list[Path], drawn: list[bool], link:
         ]
         pool = ThreadPoolExecutor(workers)
         try:
-            with bounded_memory(batch[0][0] for batch in batches if batch):
+            with limit_raster_cache(batch[0][0] for batch in batches if batch):
                 list(pool.map(partial(_draw, advance=advance), filter(None, batches)))
         finally:
             pool.shutdown(cancel_futures=True)
@@ -236,11 +229,16 @@ def _link_or_copy(path: Path, place: Path, link: bool) -> None:
 
 
 def _draw(batch: list[tuple[ImageInfo, Path]], advance: Advance) -> None:
-    import cv2
-
     with open_pixels(batch[0][0]) as read:
         for image, place in batch:
-            options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if place.suffix == ".jpg" else []
-            bgr = cv2.cvtColor(read(image).rgb, cv2.COLOR_RGB2BGR)
-            place.write_bytes(cv2.imencode(place.suffix, bgr, options)[1].data)
+            save_rgb(read(image).rgb, place)
             advance(1)
+
+
+def save_rgb(rgb: NDArray[np.uint8], path: Path) -> None:
+    """As PNG or JPEG, by the extension."""
+    import cv2
+
+    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if path.suffix == ".jpg" else []
+    bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+    path.write_bytes(cv2.imencode(path.suffix, bgr, options)[1].data)

@@ -1,7 +1,8 @@
-"""The ways in which different files name one image."""
+"""Matching the names that different files give to one image."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from skytally.errors import InputError
 from skytally.files.inputs import IMAGE_SUFFIXES
@@ -26,6 +27,7 @@ def match_image_names(
     """Which of `images` each of the names in `source` stands for, if any.
 
     Folders and extensions count only among namesakes, such as `2016/lot` and `2018/lot`.
+    Formats without folders write those as `2016_lot`, which matches too.
     """
     known, given = list(map(name_parts, images)), list(map(name_parts, names))
     whole, ending_in, alike = defaultdict(list), defaultdict(list), defaultdict(set)
@@ -35,6 +37,7 @@ def match_image_names(
             ending_in[parts[start:]].append(position)
     for parts, ending in given:
         alike[parts[-1]].add((parts, ending))
+    flat = {"_".join(parts): positions for parts, positions in whole.items()}
     result: list[int | None] = []
     claims: dict[int, int] = {}
     for own, (parts, ending) in enumerate(given):
@@ -42,6 +45,7 @@ def match_image_names(
         fits = whole.get(parts) or ending_in.get(parts) or next(tails, [])
         if not fits and len(alike[parts[-1]]) == 1 == len(ending_in[parts[-1:]]):
             fits = ending_in[parts[-1:]]
+        fits = fits or flat.get("_".join(parts), [])
         if len(fits) > 1:
             fits = [n for n in fits if known[n][1] == ending] or fits
         if len(fits) > 1:
@@ -56,3 +60,11 @@ def match_image_names(
             )
         result.append(fits[0] if fits else None)
     return result
+
+
+def choose_namesake(namesakes: Sequence[Path], near: Path) -> Path | None:
+    """Of the images with a label file's stem, the one that has most folders in common with it."""
+    if len(namesakes) < 2:
+        return namesakes[0] if namesakes else None
+    folders = set(near.parent.parts)
+    return max(namesakes, key=lambda path: (len(folders & set(path.parts)), -len(path.parts)))

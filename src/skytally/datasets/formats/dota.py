@@ -7,12 +7,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from skytally.datasets.collector import Collector
 from skytally.datasets.dataset import Dataset, ImageInfo
-from skytally.datasets.formats.lines import write_label_files
-from skytally.datasets.formats.records import Sidecar, write_sidecar
-from skytally.datasets.source import Source
-from skytally.datasets.text import NUMBER, label_lines, read_text
+from skytally.datasets.formats.collector import Collector
+from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
+from skytally.datasets.source import NUMBER, DatasetFiles, read_text, split_label_lines
 
 CLASSES = (
     *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle"),
@@ -25,19 +23,20 @@ _HEADER = re.compile(r"(?i)(imagesource|gsd|acquisition dates?)\s*:")
 _GSD = re.compile(r"(?i)\bgsd\s*:\s*(\d*[.,]?\d+)")
 
 
-def read(source: Source) -> Dataset:
+def read(source: DatasetFiles) -> Dataset:
     sidecar = Sidecar(source.root)
     spelled = {_one_word(name).lower(): name for name in sidecar.classes}
     collector = Collector(source, "dota", sidecar.classes)
     files = source.files(".txt")
     meta = {path.stem: path for path in files if "meta" in source.relative(path).parts}
-    for file in _label_files(source, [path for path in files if meta.get(path.stem) != path]):
+    files = [path for path in files if meta.get(path.stem) != path]
+    for file in _choose_label_files(source, files, collector):
         text = read_text(file)
         gsd = _GSD.search(text[:500] + "\n" + (read_text(m) if (m := meta.get(file.stem)) else ""))
         collector.add_image(
             file, file.stem, ".png", gsd_m=(gsd and float(gsd[1].replace(",", "."))) or None
         )
-        for number, fields in label_lines(text):
+        for number, fields in split_label_lines(text):
             try:
                 flagged = len(fields) > 9 and bool(NUMBER.fullmatch(fields[-1]))
                 name = " ".join(fields[8 : -1 if flagged else None])
@@ -49,15 +48,15 @@ def read(source: Source) -> Dataset:
                 )
             except ValueError:
                 if not _HEADER.match(" ".join(fields)):
-                    collector.unreadable(file, number, "eight coordinates and a class")
-    collector.drop_unlabelled(source.image_files)
-    dataset = sidecar.restore(collector.dataset())
-    is_dota = not sidecar.classes and {name.lower() for name in dataset.classes} <= set(CLASSES)
-    return dataset.in_class_order(CLASSES) if is_dota else dataset
+                    collector.drop_line(file, number, "eight coordinates and a class")
+    dataset = sidecar.restore(collector.finish())
+    return dataset if sidecar.classes else dataset.use_class_list(CLASSES)
 
 
-def _label_files(source: Source, files: list[Path]) -> list[Path]:
-    """One file per image, where several label sets were unpacked: the latest, and oriented."""
+def _choose_label_files(
+    source: DatasetFiles, files: list[Path], collector: Collector
+) -> list[Path]:
+    """Of several label sets, the latest oriented one."""
 
     def rank(path: Path) -> tuple[bool, list[str]]:
         folders = str(source.relative(path).parent).lower()
@@ -65,8 +64,7 @@ def _label_files(source: Source, files: list[Path]) -> list[Path]:
 
     labelled = [path for path in files if "label" in str(source.relative(path).parent).lower()]
     files = labelled or [path for path in files if not path.stem.lower().startswith("readme")]
-    best = {(source.split_of(path), path.stem): path for path in sorted(files, key=rank)}
-    return sorted(best.values())
+    return collector.choose_label_files(files, rank)
 
 
 def _one_word(name: str) -> str:

@@ -1,11 +1,9 @@
-"""GeoTIFFs with labels drawn in a GIS, as points, lines along a vehicle, boxes or outlines.
-
-Features of some classes are no vehicles, but say which ground was labelled: see `AREA_CLASSES`
-and `MASK_CLASSES`.
-"""
+"""GeoTIFFs with labels drawn in a GIS, as points, lines along a vehicle, boxes or outlines."""
 
 from __future__ import annotations
 
+import warnings
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,68 +11,63 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
-from skytally.boxes import Detections
-from skytally.datasets.dataset import Dataset, Drop, ImageInfo
+from skytally.boxes.detections import LONGEST_VEHICLE_M, Detections
+from skytally.datasets.dataset import Dataset, Drop, ImageInfo, drop_all
+from skytally.datasets.gis_labels import AREA_CLASSES as AREA_CLASSES
+from skytally.datasets.gis_labels import MASK_CLASSES as MASK_CLASSES
+from skytally.datasets.gis_labels import TRUE_WORDS as TRUE_WORDS
+from skytally.datasets.gis_labels import GisLabels, ImageScene, read_gis_labels
 from skytally.datasets.headers import pixel_sides_m, read_header
-from skytally.datasets.labels import MODEL
+from skytally.datasets.labels import MODEL, MODEL_LABELLED
 from skytally.datasets.rings import contains_points, to_rings
-from skytally.datasets.source import Source, split_named
-from skytally.errors import InputError
+from skytally.datasets.source import NEAR_LABELS, DatasetFiles, find_split_word
+from skytally.errors import DataWarning, InputError
 from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 from skytally.files.tables import column_key
-from skytally.files.vectors import ensure_crs, read_vector
-from skytally.files.vehicles import CLASS_FIELDS, from_geodataframe
+from skytally.files.vehicles import from_geodataframe
 
-AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
-MASK_CLASSES = ("ignore", "mask", "unlabelled", "unlabeled")
-NEAR_LABELS = "near-labels"
 POINT_SIDE_M = 3.5
 LINE_WIDTH_M = 1.9
 _NEAR_M = 8
+_ADDED_MARGIN_M = 1
 # A box drawn level on a map is turned this far at most by a change to a UTM grid.
 _LEVEL_DEG = 3
-_LONGEST_VEHICLE_M = 30
-TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
 
 
-def read(source: Source) -> Dataset:
-    images = _scenes(source)
-    label_files, area_file = _vector_files(source, images)
-    frames = {path: _features(path) for path in dict.fromkeys(label_files.values())}
-    names = [name for image in images for name in (image.name, image.stem)]
-    for frame in frames.values():
-        if "scene" in frame and not frame["scene"].isin(names).any():  # it means something else
-            del frame["scene"]
-    area = _features(area_file) if area_file else None
-    parts, used = [], {path: np.zeros(len(frame), bool) for path, frame in frames.items()}
-    for image in images:
-        if (path := label_files.get(image.name)) is not None:
-            part, rows = _labelled(image, frames[path], area, source.area == NEAR_LABELS)
-            parts.append(part)
-            used[path][rows] = True
-    drops = [
-        Drop("labels", "on none of the images", int((~seen).sum()), path.name)
-        for path in frames
-        for seen in [used[path] | frames[path]["kind"].ne("vehicle").to_numpy()]
+def read(source: DatasetFiles) -> Dataset:
+    images, off_map = _find_images(source)
+    images_of, area_file, unused = _pair_files(source, images)
+    area = read_gis_labels(area_file, on_map=True).features if area_file else None
+    parts = [
+        _label_images(read_gis_labels(path, on_map=True), own, area, source.area == NEAR_LABELS)
+        for path, own in images_of.items()
     ]
-    unpaired = [image.name for image in images if image.name not in label_files]
-    drops.append(Drop("images", "no label file", len(unpaired), "".join(unpaired[:1])))
-    dataset = Dataset.concat(parts, source.name).noting(*drops)
-    classes = sorted(set(dataset.labels.class_name)) or ["vehicle"]
-    dataset = replace(dataset, labels=dataset.labels.with_classes(classes))
-    if drops[0].count and not len(dataset.labels):
+    paired = {image.name for own in images_of.values() for image in own}
+    dataset = Dataset.concat(parts, source.name).add_drops(
+        drop_all("images", "no label file", [i.name for i in images if i.name not in paired]),
+        drop_all("images", "unreadable, or with no place on the map", off_map),
+        drop_all("files", "not taken for the labels of any image", [p.name for p in unused]),
+    )
+    if not dataset.images:
         raise InputError(
-            f"No label of {next(iter(frames))} lies on the images. "
+            f"{next(iter(images_of))} was made from other imagery than {images[0].name}, by its "
+            "name, pixels or place. Give the scenes that it was made from."
+        )
+    if not len(dataset.labels) and any(d.cause == _OFF_IMAGES for d in dataset.dropped):
+        raise InputError(
+            f"No label of {next(iter(images_of))} lies on the images. "
             "Check that they are of one place, and that both have the right CRS."
         )
-    return dataset
+    labels = dataset.labels.with_classes(sorted(set(dataset.labels.class_name)) or ["vehicle"])
+    inputs = tuple(filter(None, [*images_of, area_file]))
+    return replace(dataset, labels=labels, format="gis", inputs=inputs)
 
 
-def _scenes(source: Source) -> list[ImageInfo]:
+def _find_images(source: DatasetFiles) -> tuple[list[ImageInfo], list[str]]:
+    """The images that are on the map, and the names of the others."""
     paths = source.files(*IMAGE_SUFFIXES) if source.images is None else []
     if not paths and source.path.is_file() and source.images is None:
-        beside = sorted(source.folder.absolute().glob("[!.]*"))
-        beside = [path for path in beside if path.suffix.lower() in GEO_SUFFIXES]
+        beside = source.files_beside(*GEO_SUFFIXES)
         paths = [path for path in beside if path.stem == source.path.stem] or beside
     paths = paths or source.image_files
     repeats = len({path.name for path in paths}) < len(paths)
@@ -82,111 +75,153 @@ def _scenes(source: Source) -> list[ImageInfo]:
     for path in paths:
         name = str(source.relative(path)) if repeats else path.name
         image = ImageInfo(name, path=path, split=source.split_of(path), gsd_m=source.gsd_m)
-        images.append(read_header(image, on_map=True))
-    if placed_images := [image for image in images if image.crs]:
-        return placed_images
-    raise InputError(
-        f"{source.images or source.path} has no image with a place on the map, which labels "
-        "from a GIS need. Name GeoTIFFs with --images."
+        images.append(read_header(replace(image, bands=source.bands), on_map=True))
+    if not any(image.crs for image in images):
+        raise InputError(
+            f"{source.images or source.path} has no image with a place on the map, which labels "
+            "from a GIS need. Name GeoTIFFs with --images."
+        )
+    return [i for i in images if i.crs], [i.name for i in images if not i.crs]
+
+
+def _pair_files(
+    source: DatasetFiles, images: list[ImageInfo]
+) -> tuple[dict[Path, list[ImageInfo]], Path | None, list[Path]]:
+    """Each label file's images, the file of the labelled area, and the vector files left over."""
+    area = Path(source.area) if source.area and source.area != NEAR_LABELS else None
+    given = source.labels or next(iter(source.files(*VECTOR_SUFFIXES, ".json", ".csv")), None)
+    if given and (source.labels or source.path.is_file()):
+        return {given: images}, area, []
+    find = source.files if source.path.is_dir() else source.files_beside
+    files = find(*VECTOR_SUFFIXES)
+    areas = [path for path in files if column_key(path.stem) in AREA_CLASSES]
+    area = area or next(iter(areas), None)
+    files = [path for path in files if not (area and path.samefile(area))]
+    namesakes: dict[str, dict[Path, ImageInfo]] = defaultdict(dict)
+    for image in images:
+        namesakes[image.stem][Path(image.path or "")] = image
+    file_of = {source.choose_image(list(namesakes[path.stem]), path): path for path in files}
+    paired = {file_of[i.path]: [i] for i in images if i.path in file_of}
+    if not paired:
+        chosen = [path for path in files if path not in areas]
+        chosen = list(filter(_holds_vehicles, chosen)) if len(chosen) > 1 else chosen
+        if len(chosen) != 1:
+            found = ", ".join(path.name for path in chosen) or "none"
+            raise InputError(
+                f"Name the labels of {source.path} with --labels FILE (found: {found})."
+            )
+        paired = {chosen[0]: images}
+    unused = [path for path in files if path not in paired]
+    # Beside a single GeoTIFF, the files named after other images are not the user's concern.
+    return paired, area, unused if source.path.is_dir() else []
+
+
+def _holds_vehicles(path: Path) -> bool:
+    if not len(sample := read_gis_labels(path, on_map=True).of_kind("vehicle").head(200)):
+        return False
+    radii_m = sample.to_crs(sample.estimate_utm_crs()).minimum_bounding_radius()
+    return bool(2 * radii_m.median() < LONGEST_VEHICLE_M)
+
+
+_OFF_IMAGES = "on none of the images"
+
+
+def _label_images(
+    labels: GisLabels, images: list[ImageInfo], area: gpd.GeoDataFrame | None, near_labels: bool
+) -> Dataset:
+    """The dataset that one label file makes of its images."""
+    labels, scenes = labels.tie_to_images(images)
+    is_used = labels.features["kind"].ne("vehicle").to_numpy(copy=True)
+    parts, unlabelled = [Dataset((), Detections.empty(()), dropped=labels.dropped)], []
+    for image, scene in zip(images, scenes, strict=True):
+        here = labels.select_features(_near_image(labels.features, image), image, scene)
+        part = None if here is None else _label_image(image, here, labels, scene, area, near_labels)
+        if here is None or part is None:
+            unlabelled.append(image.name)
+            continue
+        parts.append(part)
+        is_used[here.index] = True
+    name = Path(labels.name).name
+    return Dataset.concat(parts).add_drops(
+        Drop("labels", _OFF_IMAGES, int((~is_used).sum()), name),
+        drop_all("images", f"{name} was not made from it", unlabelled),
     )
 
 
-def _vector_files(source: Source, images: list[ImageInfo]) -> tuple[dict[str, Path], Path | None]:
-    """The label file of each image, and the file of the labelled area."""
-    area = Path(source.area) if source.area not in (None, NEAR_LABELS) and source.area else None
-    given = source.labels or next(iter(source.files(*VECTOR_SUFFIXES, ".json", ".csv")), None)
-    if given and (source.labels or source.path.is_file()):
-        return {image.name: given for image in images}, area
-    beside = sorted(path for path in source.folder.absolute().iterdir() if path.name[0] != ".")
-    files = source.files(*VECTOR_SUFFIXES) if source.path.is_dir() else beside
-    files = [path for path in files if path.suffix.lower() in VECTOR_SUFFIXES]
-    areas = [path for path in files if column_key(path.stem) in AREA_CLASSES]
-    area = area or next(iter(areas), None)
-    by_stem = {(source.split_of(path), path.stem): path for path in files}
-    if paired := {i.name: by_stem[i.split, i.stem] for i in images if (i.split, i.stem) in by_stem}:
-        return paired, area
-    files = [path for path in files if path not in areas and not (area and path.samefile(area))]
-    if len(files) > 1:
-        files = [path for path in files if _holds_vehicles(_features(path))]
-    if len(files) != 1:
-        found = ", ".join(path.name for path in files) or "none"
-        raise InputError(f"Name the labels of {source.path} with --labels FILE (found: {found}).")
-    return {image.name: files[0] for image in images}, area
-
-
-def _holds_vehicles(frame: gpd.GeoDataFrame) -> bool:
-    sample = frame[frame["kind"] == "vehicle"].head(200)
-    if not len(sample):
-        return False
-    radii_m = sample.to_crs(sample.estimate_utm_crs()).minimum_bounding_radius()
-    return bool(radii_m.median() < _LONGEST_VEHICLE_M / 4)
-
-
-def _features(path: Path) -> gpd.GeoDataFrame:
-    """A row per shape, with `class` and `kind`: vehicle, area or mask."""
-    frame = read_vector(path)
-    frame = frame[~(frame.geometry.isna() | frame.geometry.is_empty)]
-    if frame.crs is None or frame.crs.is_geographic:
-        frame = ensure_crs(frame, str(path))
-    shapes = frame.geometry.force_2d()
-    fields = frame.drop(columns=frame.geometry.name).rename(columns=column_key)
-    fields = fields.loc[:, ~fields.columns.duplicated()]
-    frame = gpd.GeoDataFrame(fields, geometry=shapes).explode(ignore_index=True)
-    key = next((key for key in CLASS_FIELDS if key in frame), None)
-    names = frame[key].astype("string").fillna("").map(column_key) if key else frame.geom_type
-    kinds = [names.isin(AREA_CLASSES), names.isin(MASK_CLASSES)]
-    frame["kind"] = np.select(kinds, ["area", "mask"], "vehicle")
-    if key:  # `Car` and `car` are one class, spelled as it first was
-        frame["class"] = frame[key].groupby(names).transform("first")
-    return frame
-
-
-def _on_image(frame: gpd.GeoDataFrame, image: ImageInfo) -> gpd.GeoDataFrame:
-    """The features near an image, in its pixels."""
-    outline = shapely.segmentize(shapely.box(0, 0, image.width, image.height), image.width / 8)
-    footprint = gpd.GeoSeries([shapely.transform(outline, image.on_map)], crs=image.crs)
-    near = frame.iloc[np.sort(frame.sindex.query(footprint.to_crs(frame.crs).iloc[0]))]
+def _near_image(frame: gpd.GeoDataFrame, image: ImageInfo) -> gpd.GeoDataFrame:
+    """The features that touch an image, in its pixels."""
+    whole = shapely.box(0, 0, image.width, image.height)
+    outline = shapely.transform(shapely.segmentize(whole, image.width / 8), image.on_map)
+    footprint = gpd.GeoSeries([outline], crs=image.crs).to_crs(frame.crs).iloc[0]
+    near = frame.iloc[np.sort(frame.sindex.query(footprint))]
     shapes = shapely.transform(near.geometry.to_crs(image.crs).to_numpy(), image.in_pixels)
-    return gpd.GeoDataFrame(near.drop(columns="geometry"), geometry=shapes)
+    near = gpd.GeoDataFrame(near.drop(columns="geometry"), geometry=shapes)
+    return near[near.intersects(whole)]
 
 
-def _labelled(
-    image: ImageInfo, frame: gpd.GeoDataFrame, area: gpd.GeoDataFrame | None, near_labels: bool
-) -> tuple[Dataset, np.ndarray]:
-    """One image's dataset, and the rows of `frame` that lie on it."""
-    here = _on_image(frame, image)
-    if "scene" in here:
-        here = here[here["scene"].isin([image.stem, image.name, ""]) | here["scene"].isna()]
-    here = here[here.intersects(shapely.box(0, 0, image.width, image.height))]
-    vehicles = here[here["kind"] == "vehicle"]
-    labels = _labels(vehicles, image)
-    ground = None
+def _label_image(
+    image: ImageInfo,
+    here: gpd.GeoDataFrame,
+    labels: GisLabels,
+    scene: ImageScene,
+    area: gpd.GeoDataFrame | None,
+    near_labels: bool,
+) -> Dataset | None:
+    """An image with its own features. None if it was not searched, and has no label either."""
+    vehicles, px_per_m = here[here["kind"] == "vehicle"], 1 / (image.gsd_m or 1)
+    boxes, ground = _make_boxes(vehicles, image), None
     if area is not None:
-        ground = _union(_on_image(area, image).geometry)
-    elif frame["kind"].eq("area").any():
-        ground = _union(here.geometry[here["kind"] == "area"])
+        ground = _unite(_near_image(area, image).geometry)
+    elif labels.has_areas:
+        ground = _unite(here.geometry[here["kind"] == "area"])
     elif near_labels:
-        ground = _union(
-            shapely.buffer(vehicles.geometry, _NEAR_M / (image.gsd_m or 1), quad_segs=2)
+        ground = _unite(shapely.buffer(vehicles.geometry, _NEAR_M * px_per_m, quad_segs=2))
+    if ground is None and scene.lacks_zones:
+        raise InputError(
+            f"{labels.name} holds only the vehicles in the zones that were counted, and does not "
+            "say where those are. Give that zone file with --area."
         )
+    if scene.searched is not None:
+        searched = _unite(_near_image(scene.searched, image).geometry)
+        if searched.is_empty and not len(boxes) and scene.recorded is None:
+            return None
+        added = boxes[~vehicles["scene"].isin(labels.recorded_names).to_numpy()]
+        ground = _limit_to_searched(ground, searched, added, _ADDED_MARGIN_M * px_per_m)
     if here["kind"].eq("mask").any():
         ground = shapely.box(0, 0, image.width, image.height) if ground is None else ground
-        ground = ground.difference(_union(here.geometry[here["kind"] == "mask"]))
-    named = {split_named(str(value)) for value in set(vehicles.get("split", ()))} - {""}
-    split = named.pop() if len(named) == 1 else image.split
+        ground = ground.difference(_unite(here.geometry[here["kind"] == "mask"]))
+    splits = {find_split_word(str(value)) for value in set(vehicles.get("split", ()))} - {""}
+    if len(splits) > 1:
+        message = f"The `split` of the labels of {image.name} is not used, as they differ in it."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    split = splits.pop() if len(splits) == 1 else image.split
     rings = None if ground is None else to_rings(ground, image.width, image.height)
-    dataset = Dataset((replace(image, labelled_area=rings, split=split),), labels, format="gis")
-    if ground is not None:
-        inside = contains_points(ground, labels.centres)
-        dataset = dataset.keep_labels(inside, "on ground that is marked as not labelled")
-    return dataset, vehicles.index.to_numpy()
+    dataset = Dataset((replace(image, labelled_area=rings, split=split),), boxes)
+    if ground is None:
+        return dataset
+    inside = contains_points(ground, boxes.centres)
+    return dataset.keep_labels(inside, "on ground that is marked as not labelled")
 
 
-def _union(shapes: gpd.GeoSeries) -> shapely.Geometry:
+def _limit_to_searched(
+    drawn: shapely.Geometry | None, searched: shapely.Geometry, added: Detections, margin_px: float
+) -> shapely.Geometry:
+    """The labelled ground of saved vehicles. Off the searched ground, only boxes that the user
+    `added` make any: the `drawn` areas that they lie in, or with none, a margin round each."""
+    added = added[~contains_points(searched, added.centres)]
+    if drawn is None:
+        margins = shapely.buffer(added.polygons(), margin_px, quad_segs=2)
+        return shapely.union_all([searched, *margins])
+    areas = shapely.get_parts(drawn)
+    with_added = shapely.intersects(areas, shapely.multipoints(added.centres))
+    return shapely.union_all([drawn & searched, *areas[with_added]])
+
+
+def _unite(shapes: gpd.GeoSeries) -> shapely.Geometry:
     return shapely.union_all(shapely.make_valid(shapes.to_numpy()))
 
 
-def _labels(vehicles: gpd.GeoDataFrame, image: ImageInfo) -> Detections:
+def _make_boxes(vehicles: gpd.GeoDataFrame, image: ImageInfo) -> Detections:
     """Rectangles are fitted in metres, as pixels need not be square."""
     sides_m = pixel_sides_m(image)
     shapes = shapely.transform(vehicles.geometry.to_numpy(), lambda xy: xy * sides_m)
@@ -196,15 +231,10 @@ def _labels(vehicles: gpd.GeoDataFrame, image: ImageInfo) -> Detections:
     shapes[lines] = shapely.buffer(shapes[lines], LINE_WIDTH_M / 2, cap_style="flat")
     shapes = np.where(shapely.is_empty(shapes), vehicles.geometry.to_numpy(), shapes)
     found = from_geodataframe(vehicles.set_geometry(shapes), image.name)
-
-    def marked(name: str, values: tuple[str, ...] = TRUE_WORDS) -> np.ndarray:
-        if name not in vehicles:
-            return np.zeros(len(vehicles), bool)
-        return np.asarray(vehicles[name].astype(str).str.strip().str.lower().isin(values))
-
-    by_model = marked("labelled_by", (MODEL, "model-labelled"))
-    if "labelled_by" not in vehicles:
-        by_model = found.score < 1
+    by_model = found.score < 1
+    if "labelled_by" in vehicles:
+        who = vehicles["labelled_by"].astype(str).str.strip().str.lower()
+        by_model = who.isin([MODEL, MODEL_LABELLED]).to_numpy()
     heading_deg = np.degrees(found.xywhr[:, 4]) % 90
     turned = (np.minimum(heading_deg, 90 - heading_deg) > _LEVEL_DEG) & ~points
     # Among outlines, a level one is a vehicle that happens to stand level.
@@ -212,8 +242,8 @@ def _labels(vehicles: gpd.GeoDataFrame, image: ImageInfo) -> Detections:
     return replace(found, corners=found.corners / sides_m, columns={}).with_columns(
         image=image.name,
         oriented=outlines & ~points,
-        point_only=points | marked("point_only"),
-        ignore=marked("ignore"),
-        difficult=marked("difficult"),
+        point_only=points | found.columns.get("point_only", False),
+        ignore=found.columns.get("ignore", False),
+        difficult=found.columns.get("difficult", False),
         labelled_by=np.array(["", MODEL], object)[by_model.astype(int)],
     )

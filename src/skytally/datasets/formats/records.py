@@ -7,7 +7,7 @@ put those in `skytally.json`. Other tools ignore it, and the readers do without 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,7 @@ import numpy as np
 
 from skytally.datasets.dataset import Dataset, ImageInfo
 from skytally.datasets.labels import MODEL
-from skytally.datasets.source import VERSION_KEY
-from skytally.datasets.text import load_json
+from skytally.datasets.source import VERSION_KEY, load_json
 from skytally.errors import InputError
 
 SIDECAR = "skytally.json"
@@ -102,15 +101,31 @@ class Sidecar:
         """Give the images back what was recorded of them."""
         if not self._images:
             return dataset
-        dataset = replace(dataset, images=tuple(map(self._restored, dataset.images)))
+        dataset = replace(dataset, images=tuple(map(self._restore_image, dataset.images)))
         by = np.array([image.fields.get("labelled_by", "") for image in dataset.images], object)
         by = by[dataset.image_index]
         by = np.where(by == "", dataset.labels.columns["labelled_by"], by)
         return replace(dataset, labels=dataset.labels.with_columns(labelled_by=by))
 
-    def _restored(self, image: ImageInfo) -> ImageInfo:
+    def _restore_image(self, image: ImageInfo) -> ImageInfo:
         stored = self._images.get(image.stem)
         size = image.width, image.height
         if stored is None or (image.path and (stored.width, stored.height) != size):
             return image
         return replace(stored, name=image.name, path=image.path, split=image.split or stored.split)
+
+
+def write_label_files(
+    dataset: Dataset,
+    template: str,
+    columns: Sequence[np.ndarray],
+    place: Callable[[ImageInfo], Path],
+) -> None:
+    """Fill the %-template with each label's values in `columns`."""
+    line = template + "\n"
+    paths = [place(image) for image in dataset.images]
+    for folder in {path.parent for path in paths}:
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, rows in zip(paths, dataset.label_rows, strict=True):
+        values = zip(*(column[rows].tolist() for column in columns), strict=True)
+        path.write_bytes("".join([line % row for row in values]).encode())

@@ -11,8 +11,15 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import ImageInfo
-from skytally.datasets.formats.coco_types import Document, Entry, amounts, boxes, column, ids
-from skytally.datasets.text import class_list, label_lines, load_json, read_text
+from skytally.datasets.formats.coco import (
+    CocoAnnotation,
+    CocoFile,
+    read_boxes,
+    read_column,
+    read_ids,
+    read_numbers,
+)
+from skytally.datasets.source import load_json, read_class_list, read_text, split_label_lines
 from skytally.errors import InputError
 from skytally.files.image_names import match_image_names
 from skytally.options import PathLike
@@ -98,13 +105,13 @@ def read_results(
 
 
 def _read_coco(path: Path, categories: Mapping[int, str] | None, index: Path | None) -> Results:
-    content = load_json(path, list[Entry] | Document)
+    content = load_json(path, list[CocoAnnotation] | CocoFile)
     rows = content if isinstance(content, list) else content.annotations
     if rows is None:
         raise KeyError("annotations")
-    lists = load_json(index, Document) if index else Document() if rows is content else content
+    lists = load_json(index, CocoFile) if index else CocoFile() if rows is content else content
     categories = {c["id"]: c["name"] for c in lists.categories or ()} or categories
-    (kinds, kind), (images, image) = ids(rows, "category_id"), ids(rows, "image_id")
+    (kinds, kind), (images, image) = read_ids(rows, "category_id"), read_ids(rows, "image_id")
     for key, values in (("category_id", kinds), ("image_id", images)):
         if "None" in values:
             raise KeyError(key)
@@ -122,13 +129,13 @@ def _read_coco(path: Path, categories: Mapping[int, str] | None, index: Path | N
     return Results(found, named, image, by_id=not files, listed=list(files.values()))
 
 
-def _coco_boxes(rows: list[Entry], kind: Any, names: list[str]) -> Detections:
-    score = amounts(rows, "score")
+def _coco_boxes(rows: list[CocoAnnotation], kind: Any, names: list[str]) -> Detections:
+    score = read_numbers(rows, "score")
     if np.isnan(score).any():
         score = np.array([1 if row.score is None else row.score for row in rows], float)
     if rows and rows[0].poly:  # how Ultralytics and MMRotate save oriented boxes
-        return Detections.from_corners(column(rows, "poly"), score, kind, names)
-    if np.isnan(xyxy := boxes(rows)).any():
+        return Detections.from_corners(read_column(rows, "poly"), score, kind, names)
+    if np.isnan(xyxy := read_boxes(rows)).any():
         raise ValueError("each bbox must be x, y, width, height")
     return Detections.from_xyxy(xyxy, score, kind, names)
 
@@ -140,7 +147,7 @@ def _read_yolo(path: Path, names: list[str]) -> Results:
     if not path.exists() or not texts:
         raise InputError(f"{path} holds no model, and no YOLO .txt predictions.")
     for listing in (file for file in texts if file.name.lower() in _NAME_FILES):
-        names = class_list(listing)
+        names = read_class_list(listing)
     tables = [_yolo_rows(file) for file in files]
     rows = np.concatenate([np.zeros((0, 10)), *tables])
     kind, corners, score = rows[:, 0].astype(int), rows[:, 1:9], rows[:, 9]
@@ -156,7 +163,7 @@ def _read_yolo(path: Path, names: list[str]) -> Results:
 
 def _yolo_rows(file: Path) -> Any:
     """Rows of class, eight corner values and score."""
-    lines = [words for _, words in label_lines(read_text(file))]
+    lines = [words for _, words in split_label_lines(read_text(file))]
     if not lines:
         return np.zeros((0, 10))
     widths = set(map(len, lines))

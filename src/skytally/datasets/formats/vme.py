@@ -9,45 +9,44 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from skytally.datasets.collector import Collector
 from skytally.datasets.dataset import Dataset, ImageInfo
-from skytally.datasets.formats import coco, coco_writer
-from skytally.datasets.formats.lines import write_label_files
-from skytally.datasets.formats.records import Sidecar, write_sidecar
+from skytally.datasets.formats import coco
+from skytally.datasets.formats.collector import Collector
+from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
 from skytally.datasets.labels import with_boxes
-from skytally.datasets.source import Source, split_named
-from skytally.datasets.text import label_lines, read_text
+from skytally.datasets.source import DatasetFiles, find_split_word, read_text, split_label_lines
 
 CLASSES = ("Car", "Bus", "Truck")
 SIDE_PX = 512
 
 
-def read(source: Source) -> Dataset:
+def read(source: DatasetFiles) -> Dataset:
     sidecar = Sidecar(source.root)
-    published = _coco_parts(source) if not sidecar.format else []
+    published = _read_coco_parts(source) if not sidecar.format else []
     classes = sidecar.classes or _class_names(published)
     collector = Collector(source, "vme", classes)
     files = source.files(".txt")
     for file in [path for path in files if path.parent.name.lower() == "annotations_obb"] or files:
         side = SIDE_PX if file.stem.upper().startswith("VME") else 0
         collector.add_image(file, file.stem, ".png", width=side, height=side)
-        if _added_whole(text := read_text(file), len(classes), collector):
+        if _try_whole_file(text := read_text(file), len(classes), collector):
             continue
-        for number, fields in label_lines(text):
+        for number, fields in split_label_lines(text):
             try:
                 if len(fields) != 9 or not 0 <= int(fields[8]) < len(classes):
                     raise ValueError
                 collector.add_label(fields[:8], classes[int(fields[8])])
             except ValueError:
-                collector.unreadable(file, number, "eight coordinates and a class number")
-    collector.drop_unlabelled(source.image_files)
-    dataset = collector.dataset()
-    dataset = sidecar.restore(dataset) if sidecar.format else _with_splits(dataset, published)
+                collector.drop_line(file, number, "eight coordinates and a class number")
+    dataset = collector.finish()
+    dataset = (
+        sidecar.restore(dataset) if sidecar.format else _apply_published_splits(dataset, published)
+    )
     ids = {name: number for number, name in enumerate(classes)}
-    return replace(_rounded(dataset), category_ids=ids)
+    return replace(_add_rounded_boxes(dataset), category_ids=ids)
 
 
-def _added_whole(text: str, classes: int, collector: Collector) -> bool:
+def _try_whole_file(text: str, classes: int, collector: Collector) -> bool:
     """A faultless file needs no step per line, and JSON's parser is the quickest for numbers."""
     words = text.split()
     if set(map(len, map(str.split, text.splitlines()))) - {0, 9}:
@@ -63,15 +62,15 @@ def _added_whole(text: str, classes: int, collector: Collector) -> bool:
     return False
 
 
-def _rounded(dataset: Dataset) -> Dataset:
+def _add_rounded_boxes(dataset: Dataset) -> Dataset:
     """VME's horizontal boxes are the bounds of the corners, each rounded to the nearest pixel."""
     return replace(dataset, labels=with_boxes(dataset.labels, dataset.labels.xyxy.round()))
 
 
-def _coco_parts(source: Source) -> list[Dataset]:
-    files = [path for path in source.files(".json") if split_named(path.stem)]
+def _read_coco_parts(source: DatasetFiles) -> list[Dataset]:
+    files = [path for path in source.files(".json") if find_split_word(path.stem)]
     files = files or sorted(source.root.glob("annotations_HBB/[!.]*.json"))
-    return [coco.read(Source(path)) for path in files]
+    return [coco.read(DatasetFiles(path)) for path in files]
 
 
 def _class_names(published: list[Dataset]) -> list[str]:
@@ -83,7 +82,7 @@ def _class_names(published: list[Dataset]) -> list[str]:
     return list(names.values())
 
 
-def _with_splits(dataset: Dataset, published: list[Dataset]) -> Dataset:
+def _apply_published_splits(dataset: Dataset, published: list[Dataset]) -> Dataset:
     """The splits of the COCO files. Where only `train.json` is absent, it is all other images
     that hold labels."""
     listed = {image.stem: image.split for part in published for image in part.images}
@@ -115,5 +114,5 @@ def write(dataset: Dataset, folder: Path) -> None:
         lambda image: folder / "annotations_OBB" / f"{image.stem}.txt",
     )
     (folder / "annotations_HBB").mkdir()
-    coco_writer.write(_rounded(dataset).horizontal(), folder / "annotations_HBB")
+    coco.write(_add_rounded_boxes(dataset).horizontal(), folder / "annotations_HBB")
     write_sidecar(dataset, folder, "vme")

@@ -8,10 +8,9 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from skytally.datasets.collector import Collector, box_corners
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.source import Source
-from skytally.datasets.text import load_json, read_start
+from skytally.datasets.formats.collector import Collector, box_corners
+from skytally.datasets.source import DatasetFiles, load_json, read_start
 from skytally.errors import InputError
 
 GSD_M = 0.3
@@ -34,40 +33,39 @@ CLASSES = {
 
 
 # Typed records let the parser skip the geometry, which is most of the file.
-class _Properties(msgspec.Struct, gc=False):
+class _XviewProperties(msgspec.Struct, gc=False):
     image_id: str | None = None
     type_id: int | None = None
     bounds_imcoords: str | None = None
 
 
-class _Feature(msgspec.Struct, gc=False):
-    properties: _Properties | None = None
+class _XviewFeature(msgspec.Struct, gc=False):
+    properties: _XviewProperties | None = None
 
 
-class _Collection(msgspec.Struct):
-    features: list[_Feature]
+class _XviewFile(msgspec.Struct):
+    features: list[_XviewFeature]
 
 
-def read(source: Source) -> Dataset:
+def read(source: DatasetFiles) -> Dataset:
     files = source.files(".geojson", ".json")
     if source.path.is_dir():
         files = [path for path in files if "bounds_imcoords" in read_start(path)]
     collector = Collector(source, "xview", list(CLASSES.values()))
     for file in files:
-        for name, entries in _by_image(file, collector).items():
-            path = PurePosixPath(source.checked_name(name, file))
+        for name, entries in _group_by_image(file, collector).items():
+            path = PurePosixPath(source.check_name(name, file))
             # The folder `train_images` is all that has labels, so it is no split.
             collector.add_image(file, path.stem, path.suffix, gsd_m=GSD_M, split="")
             for entry in entries:
                 _add_box(entry, file, collector)
-    collector.drop_unlabelled(source.image_files)
     ids = {name: number for number, name in CLASSES.items()}
-    return replace(collector.dataset(), category_ids=ids)
+    return replace(collector.finish(), category_ids=ids)
 
 
-def _by_image(file: Path, collector: Collector) -> dict[str, list[_Properties]]:
+def _group_by_image(file: Path, collector: Collector) -> dict[str, list[_XviewProperties]]:
     try:
-        features = load_json(file, _Collection).features
+        features = load_json(file, _XviewFile).features
     except InputError:
         raise
     except ValueError as error:
@@ -81,7 +79,7 @@ def _by_image(file: Path, collector: Collector) -> dict[str, list[_Properties]]:
     return found
 
 
-def _add_box(entry: _Properties, file: Path, collector: Collector) -> None:
+def _add_box(entry: _XviewProperties, file: Path, collector: Collector) -> None:
     if (name := CLASSES.get(entry.type_id or 0)) is None:
         collector.drop("labels", f"type_id {entry.type_id} is not an xView class", file)
         return

@@ -11,13 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from skytally.datasets.collector import Collector, box_corners
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
-from skytally.datasets.formats.lines import write_label_files
-from skytally.datasets.formats.records import Sidecar, write_sidecar
+from skytally.datasets.formats.collector import Collector, box_corners
+from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
 from skytally.datasets.labels import horizontal_boxes
-from skytally.datasets.source import Listing, Source, leaves_dataset
-from skytally.datasets.text import NUMBER, class_list, label_lines, read_text, records
+from skytally.datasets.source import (
+    NUMBER,
+    DatasetFiles,
+    Listing,
+    leaves_dataset,
+    read_class_list,
+    read_text,
+    split_label_lines,
+    split_lines,
+)
 from skytally.errors import InputError
 from skytally.files.inputs import IMAGE_SUFFIXES
 
@@ -25,18 +32,17 @@ _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels.txt")
 _LARGEST_SHARE = 2
 
 
-def read(source: Source) -> Dataset:
-    config_file = next(iter(config_files(source)), None)
-    config = _config(config_file) if config_file else {}
+def read(source: DatasetFiles) -> Dataset:
+    config_file = next(iter(_find_configs(source)), None)
+    config = _read_config(config_file) if config_file else {}
     if config_file and source.path.is_file():
         source = replace(source, path=_dataset_root(config_file, config))
     names = _class_names(source, config)
-    splits = _listed_splits(source, config, config_file) if config_file else {}
+    splits = _read_splits(source, config, config_file) if config_file else {}
     collector = Collector(source, "yolo", list(names.values()))
     claimed = set()
-    label_files = _label_files(source)
-    for label_file in label_files:
-        path = source.image_for(label_file.stem, label_file)
+    for label_file in _label_files(source, collector):
+        path = source.find_image(label_file.stem, label_file)
         claimed.add(path)
         known = {"split": splits[path]} if path in splits else {}
         collector.add_image(label_file, label_file.stem, ".jpg", path=path, **known)
@@ -47,11 +53,11 @@ def read(source: Source) -> Dataset:
         if path not in claimed and (path in splits or path.parent in folders):
             known = {"split": splits[path]} if path in splits else {}
             collector.add_image(path, path.stem, "", path=path, **known)
-    dataset = Sidecar(source.root).restore(collector.dataset())
-    return _in_pixels(dataset, source)
+    dataset = Sidecar(source.root).restore(collector.finish())
+    return _scale_to_pixels(dataset, source)
 
 
-def config_files(source: Source) -> list[Path]:
+def _find_configs(source: DatasetFiles) -> list[Path]:
     """The YAML files that name classes, `data.yaml` first."""
     folder = [] if source.path.is_file() else sorted(source.root.glob("*.y*ml"))
     found = [path for path in folder or source.files(".yaml", ".yml") if path.name[0] != "."]
@@ -60,7 +66,7 @@ def config_files(source: Source) -> list[Path]:
     return sorted(found, key=lambda path: (len(path.parts), path.stem != "data"))
 
 
-def _config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
     import yaml
 
     try:
@@ -87,10 +93,12 @@ def _text(value: Any) -> str:
 
 def _lists_names(path: Path) -> bool:
     """Whether a file such as `classes.txt` is that, and not the labels of an image so called."""
-    return any(len(row) < 5 or not NUMBER.fullmatch(row[0]) for _, row in records(read_text(path)))
+    return any(
+        len(row) < 5 or not NUMBER.fullmatch(row[0]) for _, row in split_lines(read_text(path))
+    )
 
 
-def _class_names(source: Source, config: dict[str, Any]) -> dict[int, str]:
+def _class_names(source: DatasetFiles, config: dict[str, Any]) -> dict[int, str]:
     names = config.get("names")
     if names is None:
         files = [
@@ -98,7 +106,7 @@ def _class_names(source: Source, config: dict[str, Any]) -> dict[int, str]:
         ]
         files += [source.root / name for name in _NAME_FILES if (source.root / name).is_file()]
         files = list(filter(_lists_names, files))
-        names = class_list(files[0]) if files else []
+        names = read_class_list(files[0]) if files else []
     try:
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return dict(sorted((int(number), name.strip()) for number, name in pairs))
@@ -106,16 +114,18 @@ def _class_names(source: Source, config: dict[str, Any]) -> dict[int, str]:
         raise InputError(f"{source.path}: `names` must list one name per class.") from error
 
 
-def _listed_splits(source: Source, config: dict[str, Any], config_file: Path) -> dict[Path, str]:
+def _read_splits(
+    source: DatasetFiles, config: dict[str, Any], config_file: Path
+) -> dict[Path, str]:
     """The split of each image that the YAML file lists, by folder or in a text file."""
     splits: dict[Path, str] = {}
     for split in SPLITS:
         entries = config.get(split) or []
         for entry in filter(None, map(_text, entries if isinstance(entries, list) else [entries])):
-            place = _inside(source.root, entry, config_file)
+            place = _find_in_dataset(source.root, entry, config_file)
             if place.is_file():
                 lines = filter(None, map(str.strip, read_text(place).splitlines()))
-                listed = [_inside(source.root, line, place) for line in lines]
+                listed = [_find_in_dataset(source.root, line, place) for line in lines]
             else:
                 listed = Listing.of(place).ending(*IMAGE_SUFFIXES)
             splits = {**dict.fromkeys(listed, split), **splits}
@@ -123,7 +133,7 @@ def _listed_splits(source: Source, config: dict[str, Any], config_file: Path) ->
     return splits if _text(config.get("val")) or config.get("val") else dict.fromkeys(splits, "")
 
 
-def _inside(root: Path, entry: str, named_in: Path) -> Path:
+def _find_in_dataset(root: Path, entry: str, named_in: Path) -> Path:
     """An entry as a path in the dataset. Exports carry paths of the machine that made them, and
     Roboflow's start with `../`; of those, only the end that exists in the dataset is used."""
     parts = PurePosixPath(entry.replace("\\", "/")).parts
@@ -141,20 +151,25 @@ def _inside(root: Path, entry: str, named_in: Path) -> Path:
     )
 
 
-def _label_files(source: Source) -> list[Path]:
+def _label_files(source: DatasetFiles, collector: Collector) -> list[Path]:
     files = source.files(".txt")
     files = [
         path for path in files if path.name.lower() not in _NAME_FILES or not _lists_names(path)
     ]
     depth = len(source.root.parts)
-    if in_labels := [path for path in files if "labels" in path.parts[depth:-1]]:
-        return in_labels
-    beside = [path for path in files if source.image_for(path.stem, path)]
-    return beside or [path for path in files if path.stem not in SPLITS]
+    chosen = (
+        [path for path in files if "labels" in path.parts[depth:-1]]
+        or [path for path in files if source.find_image(path.stem, path)]
+        or [path for path in files if path.stem not in SPLITS]
+    )
+    for path in sorted(set(files) - set(chosen)):
+        if not _lists_names(path) and path.stat().st_size:
+            collector.drop("files", "its image is missing, or it is outside `labels`", path)
+    return chosen
 
 
 def _read_labels(file: Path, names: dict[int, str], collector: Collector) -> None:
-    for number, fields in label_lines(read_text(file)):
+    for number, fields in split_label_lines(read_text(file)):
         try:
             class_id, *values = map(float, fields)
             score = values.pop() if len(values) in (5, 9) else None
@@ -176,11 +191,11 @@ def _read_labels(file: Path, names: dict[int, str], collector: Collector) -> Non
             name = names.get(int(class_id), str(int(class_id)))
             collector.add_label(values, name, oriented=oriented, score=score)
         except ValueError:
-            collector.unreadable(file, number, "a class number and four or eight coordinates")
+            collector.drop_line(file, number, "a class number and four or eight coordinates")
 
 
-def _in_pixels(dataset: Dataset, source: Source) -> Dataset:
-    dataset = dataset.sized(source.image_size)
+def _scale_to_pixels(dataset: Dataset, source: DatasetFiles) -> Dataset:
+    dataset = dataset.fill_image_sizes(source.image_size)
     if dataset.images and not any(image.width for image in dataset.images):
         raise InputError(
             f"{source.path} has no images, and YOLO labels are shares of an image's size. "
@@ -204,7 +219,7 @@ def write(dataset: Dataset, folder: Path, *, oriented: bool = False) -> None:
 
     sizes = dataset.label_image_sizes[:, None]
     if oriented:
-        values = _slid_inside(dataset.labels.corners / sizes).reshape(-1, 8)
+        values = _slide_inside(dataset.labels.corners / sizes).reshape(-1, 8)
     else:
         ends = (horizontal_boxes(dataset.labels).reshape(-1, 2, 2) / sizes).clip(0, 1)
         values = np.hstack([ends.mean(axis=1), ends[:, 1] - ends[:, 0]])
@@ -221,7 +236,7 @@ def write(dataset: Dataset, folder: Path, *, oriented: bool = False) -> None:
     write_sidecar(dataset, folder, "yolo")
 
 
-def _slid_inside(corners: np.ndarray) -> np.ndarray:
+def _slide_inside(corners: np.ndarray) -> np.ndarray:
     """Bring corners into the unit square along the long sides, which keeps a box's heading."""
     lengths = np.linalg.norm(corners[:, 1:3] - corners[:, :2], axis=2)
     first_is_long = (lengths[:, :1] >= lengths[:, 1:])[..., None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,14 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo, Kind
 from skytally.datasets.headers import read_header
-from skytally.datasets.source import Source
+from skytally.datasets.source import DatasetFiles
 from skytally.errors import InputError
 
 
 class Collector:
-    """Call `add_image`, then `add_label` for each of its objects, and at last `dataset`."""
+    """Call `add_image`, then `add_label` for each of its objects, and at last `finish`."""
 
-    def __init__(self, source: Source, format: str, classes: Sequence[str] = ()) -> None:
+    def __init__(self, source: DatasetFiles, format: str, classes: Sequence[str] = ()) -> None:
         self._source, self._format = source, format
         self._classes = list(classes)
         self._class_ids = {name.lower(): index for index, name in enumerate(classes)}
@@ -38,7 +38,7 @@ class Collector:
 
         `known` holds attributes of `ImageInfo`. The file's own size wins over a stated one.
         """
-        path = known.pop("path", None) or self._source.image_for(stem, label_file)
+        path = known.pop("path", None) or self._source.find_image(stem, label_file)
         split = self._source.split_of(label_file) or (self._source.split_of(path) if path else "")
         name = path.name if path else stem + suffix
         self._images.append(ImageInfo(name, path=path, **{"split": split, **known}))
@@ -78,23 +78,28 @@ class Collector:
             place = f" line {line}" if line else ""
             self._examples[what, cause] = f"{self._source.relative(file)}{place}"
 
-    def unreadable(self, file: Path, line: int, expected: str) -> None:
-        """A line of the latest image that is no label. If all are so, the image goes too: it
-        would teach that its vehicles are ground."""
+    def drop_line(self, file: Path, line: int, expected: str) -> None:
+        """Drop a line of the latest image that is no label. If all are so, the image goes too, as
+        it would teach that its vehicles are background."""
         self._misread.add(len(self._images) - 1)
         key: tuple[Kind, str] = "labels", "unreadable line"
         self._examples.setdefault(key, f"{self._source.relative(file)} line {line}, not {expected}")
         self.drop(*key, file, line)
 
-    def drop_unlabelled(self, images: Iterable[Path]) -> None:
-        """Count those of `images` that no label file has claimed."""
-        if self._source.path.is_dir() and self._source.root == self._source.path.absolute():
-            claimed = {image.path for image in self._images}
-            for path in images:
-                if path not in claimed:
-                    self.drop("images", "no label file", path)
+    def choose_label_files(self, files: list[Path], rank: Callable[[Path], Any]) -> list[Path]:
+        """One file per image, where several label sets were unpacked: that of the highest rank."""
+        source = self._source
+        best: dict[object, Path] = {}
+        repeated = {stem for stem, n in Counter(file.stem for file in files).items() if n > 1}
+        for file in sorted(files, key=rank) if repeated else files:
+            image = source.find_image(file.stem, file) if file.stem in repeated else None
+            if (key := (file.stem, image or source.split_of(file))) in best:
+                self.drop("files", "another label file of its image was read", best[key])
+            best[key] = file
+        return sorted(best.values())
 
-    def dataset(self) -> Dataset:
+    def finish(self, image_files: Iterable[Path] | None = None) -> Dataset:
+        """Those of `image_files`, by default of all, that have no label file count as dropped."""
         names = self._unique_names()
         images = [
             read_header(replace(image, name=name))
@@ -114,6 +119,7 @@ class Collector:
             labelled_by=np.array(["model", ""], object)[np.isnan(scores).astype(int)],
         )
         drops = [Drop(*key, count, self._examples[key]) for key, count in self._drops.items()]
+        drops.append(self._source.count_unlabelled(self._images, "no label file", image_files))
         dataset = Dataset(tuple(images), labels, self._source.name, self._format, tuple(drops))
         lost = np.isin(range(len(images)), list(self._misread)) & (dataset.label_counts == 0)
         return dataset.keep_images(~lost, "no line of its label file is readable")

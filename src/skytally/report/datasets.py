@@ -1,23 +1,97 @@
-"""Charts of what datasets hold."""
+"""The reports of `dataset stats` and `dataset embed`, with their charts."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
+from matplotlib.lines import Line2D
 
 from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset
 from skytally.datasets.cdsi import SMALL_PX2
 from skytally.datasets.dataset import SPLITS
-from skytally.datasets.statistics import box_sides_px, lengths_m, places
-from skytally.report.style import COLOURS, GUIDE, PAGE_IN, chart, fitted_legend, series
+from skytally.datasets.pixels import cut_example
+from skytally.datasets.statistics import box_sides_px, image_centres, lengths_m
+from skytally.errors import DataWarning, InputError
+from skytally.files.tables import write_csv
+from skytally.report.latex import write_latex
+from skytally.report.page import data_uri, render
+from skytally.report.style import (
+    COLOURS,
+    GUIDE,
+    PAGE_IN,
+    chart,
+    fitted_legend,
+    save_figures,
+    series,
+)
+
+_FIGURES = "report_figures"
+_EXAMPLES = 4
+_CHIP_PX = 256
+_OUTLINE_RGB = (255, 225, 0)
+
+
+def write_stats_report(
+    datasets: Sequence[Dataset],
+    overview: pd.DataFrame,
+    classes: pd.DataFrame,
+    seed: int,
+    folder: Path,
+) -> None:
+    write_csv(overview, folder / "overview.csv")
+    write_csv(classes, folder / "classes.csv")
+    write_latex({"overview": overview, "classes": classes}, folder)
+    drawn = {"classes": class_figure(classes), "sizes": size_figure(datasets)}
+    drawn["map"] = map_figure(datasets)
+    figures = {name: figure for name, figure in drawn.items() if figure is not None}
+    page = render(
+        "dataset_stats.html",
+        overview=overview.rename(columns=lambda name: name.replace("_", " ")),
+        classes=classes,
+        figures=save_figures(figures, folder / _FIGURES),
+        examples={dataset.name: _draw_examples(dataset, seed) for dataset in datasets},
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def _draw_examples(dataset: Dataset, seed: int) -> list[tuple[str, str]]:
+    """The names and enlarged chips of a few random images, those with labels first."""
+    rng = np.random.default_rng(seed)
+    order = np.lexsort((rng.random(len(dataset.images)), dataset.label_counts == 0))
+    examples = []
+    for index in [index for index in order if dataset.images[index].path][:_EXAMPLES]:
+        try:
+            rgb, labels = cut_example(dataset, index, _CHIP_PX, rng)
+        except InputError as error:
+            warnings.warn(f"An example is left out: {error}", DataWarning, stacklevel=2)
+            continue
+        large = cv2.resize(rgb, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+        outlines = list(((labels.corners * 2 - 0.5) * 16).round().astype(np.int32))
+        cv2.polylines(large, outlines, True, _OUTLINE_RGB, 1, cv2.LINE_AA, shift=4)
+        jpeg = cv2.imencode(".jpg", large[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 88])[1]
+        examples.append((dataset.images[index].name, data_uri(jpeg.tobytes(), "image/jpeg")))
+    return examples
+
+
+def write_embedding_report(
+    points: pd.DataFrame, neighbours: pd.DataFrame, encoder: str, folder: Path
+) -> None:
+    write_csv(points, folder / "embedding.csv")
+    figures = save_figures({"embedding": embedding_figure(points)}, folder / _FIGURES)
+    table = neighbours.rename(columns=lambda name: name.replace("_", " "))
+    page = render("dataset_embedding.html", figures=figures, neighbours=table, encoder=encoder)
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
 
 _MOST_CLASSES = 25
 _MOST_PLACES = 6
@@ -36,19 +110,19 @@ def size_figure(datasets: Sequence[Dataset]) -> Figure:
     with chart(PAGE_IN, 4.8) as figure:
         for axes, (title, values) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
             axes.set(xlabel=title, ylabel="Density")
-            _overlaid(axes, values, whole="(m)" not in title)
+            _draw_histograms(axes, values, whole="(m)" not in title)
             if "px²" in title and axes.get_xlim()[1] > SMALL_PX2:
                 axes.axvline(SMALL_PX2, linestyle=":", **GUIDE)
-        _legend(figure, [dataset.name for dataset in datasets], lines=True)
+        _add_legend(figure, [dataset.name for dataset in datasets], lines=True)
     return figure
 
 
-def _line(number: int) -> dict[str, Any]:
+def _line_style(number: int) -> dict[str, Any]:
     dashes = ("-", "--", ":")[number // len(COLOURS) % 3]
     return {"color": series(number)["color"], "linestyle": dashes, "linewidth": 1.4}
 
 
-def _overlaid(axes: Axes, values: Sequence[Floats], whole: bool) -> None:
+def _draw_histograms(axes: Axes, values: Sequence[Floats], whole: bool) -> None:
     if not any(map(len, values)):
         axes.text(0.5, 0.5, "Not known", ha="center", transform=axes.transAxes)
         return
@@ -60,15 +134,15 @@ def _overlaid(axes: Axes, values: Sequence[Floats], whole: bool) -> None:
     for number, each in enumerate(values):
         if len(each):
             density = np.histogram(each, edges)[0] / len(each) / step
-            axes.stairs(density, edges, **_line(number))
+            axes.stairs(density, edges, **_line_style(number))
             axes.stairs(density, edges, fill=True, alpha=0.08, color=series(number)["color"])
     axes.set_xlim(0, edges[-1])
 
 
-def _legend(figure: Figure, names: Sequence[str], lines: bool = False) -> None:
-    from matplotlib.lines import Line2D
-
-    styles = [_line(n) if lines else {**series(n), "linestyle": ""} for n in range(len(names))]
+def _add_legend(figure: Figure, names: Sequence[str], lines: bool = False) -> None:
+    styles = [
+        _line_style(n) if lines else {**series(n), "linestyle": ""} for n in range(len(names))
+    ]
     handles = [Line2D([], [], **style) for style in styles]
     fitted_legend(figure, names, handles, names, above=True)
 
@@ -100,7 +174,7 @@ def class_figure(classes: pd.DataFrame) -> Figure | None:
 
 def map_figure(datasets: Sequence[Dataset]) -> Figure | None:
     """The world, and below it the places that hold most images."""
-    points = [places(dataset) for dataset in datasets]
+    points = [image_centres(dataset) for dataset in datasets]
     everywhere = np.concatenate(points)
     if not len(everywhere):
         return None
@@ -119,12 +193,14 @@ def map_figure(datasets: Sequence[Dataset]) -> Figure | None:
             world.scatter(longitude, latitude, s=22, **series(number))
         for index, cell in enumerate(cells):
             axes = figure.add_subplot(grid[1 + index // 3, index % 3])
-            _place(axes, [each[(np.round(each / _PLACE_DEG) == cell).all(1)] for each in points])
-        _legend(figure, [dataset.name for dataset in datasets])
+            _draw_place(
+                axes, [each[(np.round(each / _PLACE_DEG) == cell).all(1)] for each in points]
+            )
+        _add_legend(figure, [dataset.name for dataset in datasets])
     return figure
 
 
-def _place(axes: Axes, points: Sequence[Floats]) -> None:
+def _draw_place(axes: Axes, points: Sequence[Floats]) -> None:
     together = np.concatenate(points)
     longitude, latitude = middle = together.mean(axis=0)
     km_per_degree = 111.2 * np.array([np.cos(np.radians(latitude)), 1])
@@ -146,5 +222,5 @@ def embedding_figure(points: pd.DataFrame) -> Figure:
         for number, (_, rows) in enumerate(groups):
             axes.scatter(rows["x"], rows["y"], s=size, alpha=0.75, linewidths=0, **series(number))
         axes.set(xlabel="t-SNE 1", ylabel="t-SNE 2", xticks=[], yticks=[])
-        _legend(figure, [str(name) for name, _ in groups])
+        _add_legend(figure, [str(name) for name, _ in groups])
     return figure

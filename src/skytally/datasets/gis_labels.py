@@ -1,0 +1,297 @@
+"""A vector file of labels, for training or for scoring, and which image each label is of.
+
+Features of some classes are no vehicles, but say which ground was labelled: see `AREA_CLASSES`
+and `MASK_CLASSES`. Vehicles that skytally saved are complete only on the ground that was searched.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import geopandas as gpd
+import numpy as np
+import shapely
+
+from skytally.boxes import Detections
+from skytally.boxes.geodesy import reproject
+from skytally.datasets.dataset import Drop, ImageInfo
+from skytally.errors import ImageryError, InputError
+from skytally.files.image_names import match_image_names, stem_of
+from skytally.files.tables import as_text, column_key, parse_numbers
+from skytally.files.vectors import ensure_crs, read_vector
+from skytally.files.vehicles import CLASS_FIELDS, from_geodataframe
+from skytally.options import PathLike
+from skytally.results.record import RECORD_KEY, SceneRecord, VehicleRecord, parse_record
+from skytally.results.vehicles import read_record
+
+if TYPE_CHECKING:
+    from skytally.imagery.scene import Scene
+    from skytally.results.scene import Shapes
+
+AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
+MASK_CLASSES = ("ignore", "mask", "unlabelled", "unlabeled")
+TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
+_SAVED_COLUMNS = {"length_m", "width_m"}
+"""By these, vehicles that skytally saved are known once they have lost their record."""
+
+
+def read_gis_labels(source: PathLike | gpd.GeoDataFrame, *, on_map: bool = False) -> GisLabels:
+    """Read labels in any vector format. With no CRS they are in pixels, unless `on_map`."""
+    if isinstance(source, str | os.PathLike):
+        frame, name, record = read_vector(source), str(source), read_record(source)
+    else:
+        frame, name, text = source, "The labels", source.attrs.get(RECORD_KEY)
+        record = parse_record(text, "the GeoDataFrame") if text else None
+    has_shape = ~(frame.geometry.isna() | frame.geometry.is_empty)
+    dropped = [Drop("labels", "no geometry", int((~has_shape).sum()), Path(name).name)]
+    frame = frame[has_shape]
+    if on_map if frame.crs is None else frame.crs.is_geographic:
+        frame = ensure_crs(frame, name)
+    fields = frame.drop(columns=frame.geometry.name).rename(columns=column_key)
+    fields = fields.loc[:, ~fields.columns.duplicated()]
+    if record and record.conf and "score" in fields:
+        too_low = parse_numbers(fields["score"]) < record.conf
+        dropped.append(Drop("labels", f"a score under {record.conf:g}", int(too_low.sum())))
+        frame, fields = frame[~too_low], fields[~too_low]
+    frame = gpd.GeoDataFrame(fields, geometry=frame.geometry.force_2d()).explode(ignore_index=True)
+    key = next((key for key in CLASS_FIELDS if key in frame), None)
+    names = frame[key].astype("string").fillna("").map(column_key) if key else frame.geom_type
+    kinds = [names.isin(AREA_CLASSES), names.isin(MASK_CLASSES)]
+    frame["kind"] = np.select(kinds, ["area", "mask"], "vehicle")
+    if key:  # `Car` and `car` are one class, spelled as it first was
+        frame["class"] = frame[key].groupby(names).transform("first")
+    for flag in {"ignore", "point_only", "difficult"} & set(frame):
+        frame[flag] = frame[flag].astype(str).str.strip().str.lower().isin(TRUE_WORDS)
+    return GisLabels(name, frame, record, tuple(dropped))
+
+
+@dataclass(frozen=True)
+class ImageScene:
+    """What a label file says of one image.
+
+    Attributes:
+        names: The values of `scene` that stand for it.
+        recorded: The scene of the file's record that it shows, or is a tile of.
+        searched: The ground that was searched on it; None where the file does not limit that.
+        lacks_zones: Whether only some zones of it were kept, whose outlines are not known.
+    """
+
+    names: frozenset[str]
+    recorded: SceneRecord | None = None
+    searched: gpd.GeoDataFrame | None = None
+    lacks_zones: bool = False
+
+
+@dataclass(frozen=True)
+class GisLabels:
+    """A file's labels.
+
+    Attributes:
+        features: A row per shape, whose `kind` is `vehicle`, `area` or `mask`.
+        record: What was searched, if skytally saved the file.
+    """
+
+    name: str
+    features: gpd.GeoDataFrame
+    record: VehicleRecord | None
+    dropped: tuple[Drop, ...]
+
+    def of_kind(self, kind: str) -> gpd.GeoDataFrame:
+        return self.features[self.features["kind"] == kind]
+
+    @property
+    def boxes(self) -> Detections:
+        """The vehicles. A point is a box of no size."""
+        return from_geodataframe(self.of_kind("vehicle").drop(columns="kind"), self.name)
+
+    @property
+    def areas(self) -> Shapes:
+        """Polygons round the ground that was labelled."""
+        return np.asarray(self.of_kind("area").geometry)
+
+    @property
+    def masks(self) -> Shapes:
+        """Polygons round ground that was not."""
+        return np.asarray(self.of_kind("mask").geometry)
+
+    @cached_property
+    def has_areas(self) -> bool:
+        return bool(len(self.areas))
+
+    @cached_property
+    def is_zones_only(self) -> bool:
+        """Whether it is from `count`, which keeps only the vehicles in zones."""
+        if self.record is not None:
+            return self.record.zones is not None
+        if not {*_SAVED_COLUMNS, "zone"} <= set(self.features):
+            return False
+        zones = as_text(self.features["zone"])  # with no zone file, each scene is a zone
+        return "scene" not in self.features or bool(
+            ((zones != "") & (zones != as_text(self.features["scene"]))).any()
+        )
+
+    @cached_property
+    def recorded_names(self) -> list[str]:
+        return [scene.name for scene in self.record.scenes] if self.record else []
+
+    def tie_to_images(self, images: Sequence[ImageInfo]) -> tuple[GisLabels, list[ImageScene]]:
+        """Find each image among the file's scenes. The labels come back with a `scene` column that
+        is spelled as in the record, and is empty for a label that names no scene."""
+        frame, record = self.features, self.record
+        given = as_text(frame["scene"]) if "scene" in frame else np.full(len(frame), "", object)
+        names = sorted(set(given) - {""})
+        if record is None and names and set(frame) >= _SAVED_COLUMNS:
+            record = VehicleRecord(tuple(map(SceneRecord, names)))
+        known = [scene.name for scene in record.scenes] if record else []
+        spelling = {name: name for name in ["", *names]}
+        for name in sorted(set(names) - set(known)) if known else ():
+            if (position := match_image_names([name], known, self.name)[0]) is not None:
+                spelling[name] = known[position]
+        others = sorted(set(spelling.values()) - {"", *known})
+        own: list[set[str]] = [set() for _ in images]
+        positions = match_image_names(others, [image.name for image in images], self.name)
+        for name, position in zip(others, positions, strict=True):
+            if position is not None:
+                own[position].add(name)
+        dropped = self.dropped
+        if names and not record and not any(own):  # the column means something else
+            spelling = dict.fromkeys(spelling, "")
+            dropped += (Drop("fields", "`scene` names none of the images", 1, names[0]),)
+        frame = frame.assign(scene=[spelling[name] for name in given])
+        recorded = _find_recorded(record, images, self.name) if record else [None] * len(images)
+        scenes = [
+            self._describe_image(image, names, scene, is_saved=record is not None)
+            for image, names, scene in zip(images, own, recorded, strict=True)
+        ]
+        return replace(self, features=frame, record=record, dropped=dropped), scenes
+
+    def _describe_image(
+        self, image: ImageInfo, names: set[str], recorded: SceneRecord | None, is_saved: bool
+    ) -> ImageScene:
+        if recorded is None:
+            nothing = gpd.GeoDataFrame(geometry=[], crs=image.crs) if is_saved else None
+            return ImageScene(frozenset(names), None, nothing, self.is_zones_only and not is_saved)
+        ground = recorded.searched_ground()
+        searched = None if ground is None else gpd.GeoDataFrame(geometry=[ground], crs=recorded.crs)
+        lacks_zones = self.is_zones_only and recorded.zones is None
+        return ImageScene(frozenset({*names, recorded.name}), recorded, searched, lacks_zones)
+
+    def select_features(
+        self, near: gpd.GeoDataFrame, image: ImageInfo, scene: ImageScene
+    ) -> gpd.GeoDataFrame | None:
+        """Of the features that lie on an image, those that are about it. None if it is another
+        date of a place whose labels all name their scene."""
+        is_own, is_blank = near["scene"].isin(scene.names), near["scene"] == ""
+        is_vehicle = near["kind"] == "vehicle"
+        is_stranger = not scene.names and (self.record or (is_vehicle & ~is_blank).any())
+        if is_stranger and not (self.record and all(s.footprint for s in self.record.scenes)):
+            on_image = near[is_vehicle].centroid.intersects(
+                shapely.box(0, 0, image.width, image.height)
+            )
+            if self.record or on_image.any():
+                return None
+        if (blank := near[is_blank & is_vehicle]).empty:
+            return near[is_own | is_blank]
+        points = image.on_map(shapely.get_coordinates(blank.centroid))
+        for other, (extent, crs) in self._extents.items():
+            if other in scene.names:
+                continue
+            inside = shapely.intersects_xy(extent, *reproject(points, str(image.crs), crs).T)
+            if inside.any() and not is_stranger:
+                raise InputError(
+                    f"Labels in {self.name} have no `scene`, and could be of {image.name} or "
+                    f"{other}. Fill in that column."
+                )
+            is_blank[blank.index[inside]] = False
+        return near[is_own | is_blank]
+
+    @cached_property
+    def _extents(self) -> dict[str, tuple[shapely.Geometry, str]]:
+        """Where each scene lies, with a CRS: by its record, or else by its labels."""
+        crs, named = self.features.crs.to_string(), self.features[self.features["scene"] != ""]
+        extents = {
+            str(name): (shapely.box(*rows.total_bounds), crs)
+            for name, rows in named.groupby("scene")
+        }
+        for scene in self.record.scenes if self.record else ():
+            if scene.footprint and scene.crs:
+                extents[scene.name] = shapely.from_wkb(scene.footprint), scene.crs
+        return extents
+
+
+def _find_recorded(
+    record: VehicleRecord, images: Sequence[ImageInfo], source: str
+) -> list[SceneRecord | None]:
+    """The searched scene that each image shows: by its pixels, or in an old record by its name."""
+    old = [scene for scene in record.scenes if scene.footprint is None]
+    if len(old) == len(record.scenes) == 1 and old[0].name.partition("_")[0] == "mosaic":
+        return [old[0]] * len(images)  # its tiles were not recorded
+    positions = match_image_names([scene.name for scene in old], [i.name for i in images], source)
+    found = dict(zip(positions, old, strict=True))
+    placed = [scene for scene in record.scenes if scene.footprint and scene.crs]
+    footprints = shapely.from_wkb([scene.footprint for scene in placed])
+    frames = np.array([scene.crs for scene in placed], object)
+    untested, refuted = {}, set()
+    for position, image in enumerate(images):
+        middle = image.on_map(np.array([image.width, image.height]) / 2)
+        is_near = np.zeros(len(placed), bool)
+        for crs in set(frames):
+            x, y = reproject(middle, str(image.crs), crs)
+            is_near |= (frames == crs) & shapely.intersects_xy(footprints, x, y)
+        verdicts = _compare_scenes(image, [placed[n] for n in np.flatnonzero(is_near)])
+        if same := [scene for scene, verdict in verdicts if verdict]:
+            found[position] = same[0]
+            continue
+        tiles = [(name, *pair) for pair in verdicts for name in pair[0].tiles]
+        if (
+            n := match_image_names([image.path], [tile[0] for tile in tiles], source)[0]
+        ) is not None:
+            _, untested[position], verdict = tiles[n]
+            refuted |= {untested[position].name} if verdict is False else set()
+    # A tile that holds no sample is known by its name, unless another tile proves to be different.
+    found |= {position: scene for position, scene in untested.items() if scene.name not in refuted}
+    return [found.get(position) for position in range(len(images))]
+
+
+def _compare_scenes(
+    image: ImageInfo, candidates: list[SceneRecord]
+) -> list[tuple[SceneRecord, bool | None]]:
+    """Each candidate, namesakes first, and whether the image shows it; None if that is unknown."""
+    if not candidates:
+        return []
+    from skytally.imagery.opening import open_scene
+
+    stem = stem_of(image.name)
+    named = [each for each in candidates if stem in map(stem_of, [each.name, *each.tiles])]
+    others = [each for each in candidates if each not in named]
+    try:
+        with open_scene(str(image.path), bands=image.bands) as scene:
+            return [(each, _compare_samples(each, scene)) for each in named + others]
+    except ImageryError:
+        if named:
+            raise
+        return []
+
+
+def _compare_samples(recorded: SceneRecord, scene: Scene) -> bool | None:
+    """Whether the recorded samples of pixels match the scene, which may be a tile or a crop of the
+    recorded one. None if no sample lies on it."""
+    from skytally.imagery.grid import Rect
+
+    outline = shapely.get_coordinates(shapely.from_wkb(recorded.footprint))
+    corners = scene.grid().to_pixels(reproject(outline, str(recorded.crs), str(scene.crs)))
+    if np.abs(np.ptp(corners, axis=0) - recorded.size).max() > 0.5:  # another pixel size
+        return None
+    shift = np.tile(corners.min(axis=0).round().astype(int), 2)
+    rects = [Rect(*(shift + sample.rect).tolist()) for sample in recorded.samples]
+    matches = [
+        sample.matches(scene.sample(rect))
+        for sample, rect in zip(recorded.samples, rects, strict=True)
+        if rect.clipped(scene.grid().rect) == rect
+    ]
+    return all(matches) if matches else None
