@@ -82,6 +82,17 @@ def test_ground_near_the_labels(scene):
     assert valid.sum() == pytest.approx(np.pi * 16**2, rel=0.15)
 
 
+def test_an_area_that_is_given_takes_the_place_of_drawn_ones(scene, tmp_path):
+    shapes, kinds = [shapely.Point(50, 50), shapely.box(0, 0, 200, 160)], {"class": ["car", "area"]}
+    file = draw(tmp_path / "cars.gpkg", shapes, **kinds)
+    halves = [shapely.box(0, 0, 100, 160), shapely.box(0, 80, 100, 160)]
+    done = draw(tmp_path / "done.gpkg", halves, **{"class": ["area", "ignore"]})
+    for area, area_px in (("near-labels", np.pi * 16**2), (done, 100 * 80)):
+        dataset = read_dataset(file, area=area)
+        assert load_image(dataset.images[0]).valid.sum() == pytest.approx(area_px, rel=0.15)
+        assert drops(dataset) == {("labels", "an `area` polygon, whose place --area takes"): 1}
+
+
 def test_each_date_keeps_its_own_labels(tmp_path):
     for year, x in ((2018, 20), (2020, 90)):
         geotiff(tmp_path / f"lot_{year}.tif", grey(200, 160))

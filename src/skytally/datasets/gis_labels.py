@@ -184,17 +184,16 @@ class GisLabels:
     def select_features(
         self, near: gpd.GeoDataFrame, image: ImageInfo, scene: ImageScene
     ) -> gpd.GeoDataFrame | None:
-        """Of the features that lie on an image, those that are about it. None if it is another
-        date of a place whose labels all name their scene."""
+        """Of the features that lie on an image, those that are about it. None if the file is not
+        about the image at all, as with another date of the same place."""
         is_own, is_blank = near["scene"].isin(scene.names), near["scene"] == ""
         is_vehicle = near["kind"] == "vehicle"
-        is_stranger = not scene.names and (self.record or (is_vehicle & ~is_blank).any())
-        if is_stranger and not (self.record and all(s.footprint for s in self.record.scenes)):
-            on_image = near[is_vehicle].centroid.intersects(
-                shapely.box(0, 0, image.width, image.height)
-            )
-            if self.record or on_image.any():
+        if not scene.names and self.record is None:
+            centres = near[is_vehicle & ~is_blank].centroid
+            if centres.intersects(shapely.box(0, 0, image.width, image.height)).any():
                 return None
+        elif not scene.names and self.record and not all(s.footprint for s in self.record.scenes):
+            return None
         if (blank := near[is_blank & is_vehicle]).empty:
             return near[is_own | is_blank]
         points = image.on_map(shapely.get_coordinates(blank.centroid))
@@ -202,7 +201,7 @@ class GisLabels:
             if other in scene.names:
                 continue
             inside = shapely.intersects_xy(extent, *reproject(points, str(image.crs), crs).T)
-            if inside.any() and not is_stranger:
+            if inside.any() and scene.names:
                 raise InputError(
                     f"Labels in {self.name} have no `scene`, and could be of {image.name} or "
                     f"{other}. Fill in that column."

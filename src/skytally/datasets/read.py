@@ -117,14 +117,12 @@ def open_source(
         raise InputError(f"A pixel size of {gsd_m} m is impossible. Give one such as 0.3.")
     if image_size is not None and min(image_size) < 1:
         raise InputError(f"An image size of {image_size} is impossible. Give one such as 512x512.")
-    order = None
     if bands is not None:
         from skytally.imagery.opening import parse_bands
 
-        order = parse_bands(bands)
-    paths = [None if path is None else Path(path) for path in (images, labels)]
-    area = None if area is None else str(area)
-    return DatasetFiles(Path(source), paths[0], paths[1], area, image_size, gsd_m, order)
+        bands = parse_bands(bands)
+    folder, file = (None if path is None else Path(path) for path in (images, labels))
+    return DatasetFiles(Path(source), folder, file, area, image_size, gsd_m, bands)
 
 
 def read_format(source: DatasetFiles, format: str, **choices: Any) -> Dataset:

@@ -18,6 +18,7 @@ from skytally.datasets.dataset import Drop, ImageInfo
 from skytally.errors import InputError
 from skytally.files.image_names import choose_namesake
 from skytally.files.inputs import IMAGE_SUFFIXES, VECTOR_SUFFIXES, check_size
+from skytally.options import PathLike
 from skytally.runtime import pause_garbage_collector
 
 VERSION_KEY = "skytally_format_version"
@@ -51,7 +52,7 @@ class DatasetFiles:
     path: Path
     images: Path | None = None
     labels: Path | None = None
-    area: str | None = None
+    area: PathLike | None = None
     image_size: tuple[int, int] | None = None
     gsd_m: float | None = None
     bands: tuple[int, ...] | None = None

@@ -32,6 +32,7 @@ _NEAR_M = 8
 _ADDED_MARGIN_M = 1
 # A box drawn level on a map is turned this far at most by a change to a UTM grid.
 _LEVEL_DEG = 3
+_OFF_IMAGES = "on none of the images"
 
 
 def read(source: DatasetFiles) -> Dataset:
@@ -95,7 +96,7 @@ def _pair_files(
     find = source.files if source.path.is_dir() else source.files_beside
     files = find(*VECTOR_SUFFIXES)
     areas = [path for path in files if column_key(path.stem) in AREA_CLASSES]
-    area = area or next(iter(areas), None)
+    area = area if source.area else next(iter(areas), None)
     files = [path for path in files if not (area and path.samefile(area))]
     namesakes: dict[str, dict[Path, ImageInfo]] = defaultdict(dict)
     for image in images:
@@ -123,9 +124,6 @@ def _holds_vehicles(path: Path) -> bool:
     return bool(2 * radii_m.median() < LONGEST_VEHICLE_M)
 
 
-_OFF_IMAGES = "on none of the images"
-
-
 def _label_images(
     labels: GisLabels, images: list[ImageInfo], area: gpd.GeoDataFrame | None, near_labels: bool
 ) -> Dataset:
@@ -142,8 +140,10 @@ def _label_images(
         parts.append(part)
         is_used[here.index] = True
     name = Path(labels.name).name
+    replaced = len(labels.areas) if near_labels or area is not None else 0
     return Dataset.concat(parts).add_drops(
         Drop("labels", _OFF_IMAGES, int((~is_used).sum()), name),
+        Drop("labels", "an `area` polygon, whose place --area takes", replaced, name),
         drop_all("images", f"{name} was not made from it", unlabelled),
     )
 
@@ -170,12 +170,13 @@ def _label_image(
     """An image with its own features. None if it was not searched, and has no label either."""
     vehicles, px_per_m = here[here["kind"] == "vehicle"], 1 / (image.gsd_m or 1)
     boxes, ground = _make_boxes(vehicles, image), None
-    if area is not None:
-        ground = _unite(_near_image(area, image).geometry)
+    if near_labels:
+        ground = _unite(shapely.buffer(vehicles.geometry, _NEAR_M * px_per_m, quad_segs=2))
+    elif area is not None:
+        shapes = _near_image(area, image)
+        ground = _unite(shapes.geometry) - _unite(shapes.geometry[shapes["kind"] == "mask"])
     elif labels.has_areas:
         ground = _unite(here.geometry[here["kind"] == "area"])
-    elif near_labels:
-        ground = _unite(shapely.buffer(vehicles.geometry, _NEAR_M * px_per_m, quad_segs=2))
     if ground is None and scene.lacks_zones:
         raise InputError(
             f"{labels.name} holds only the vehicles in the zones that were counted, and does not "
