@@ -1,6 +1,6 @@
 import pytest
 
-from skytally.detectors.mmdet.environment import mmdet_python
+from skytally.detectors.mmdet import mmdet_python
 from skytally.errors import MissingBackendError
 
 

@@ -26,5 +26,6 @@ def watched_environment(folder):
     # Libraries keep quiet when they see CI or pytest, which would prove nothing.
     hints = ("CI", "GITHUB_", "PYTEST_", "YOLO_", "XDG_", "ORT_", "ULTRALYTICS_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(hints)}
-    added = {"HOME": home, "PYTHONPATH": site, "NETWORK_CALLS": calls}
+    paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    added = {"HOME": home, "PYTHONPATH": paths, "NETWORK_CALLS": calls}
     return kept | {name: str(path) for name, path in added.items()}, calls, home

@@ -7,7 +7,14 @@ import pytest
 import rasterio
 from rasterio.transform import from_origin
 
+from skytally import load_detector
+
 RED, BLUE, GREEN = (255, 0, 0), (0, 0, 255), (0, 255, 0)
+
+
+def load_on_scene_pixels(model=None, **settings):
+    """These networks see no drawn car, so their pixel size cannot be found."""
+    return load_detector(model, **{"gsd_m": "scene", **settings})
 
 
 def picture(spots, width=640, height=640):
@@ -72,6 +79,36 @@ def write_onnx(path, layout, *, classes=1, cap=300, size=640, batch=1, dynamic=F
     return path
 
 
+def write_car_finder(path, gsd_m):
+    """The built-in network as a YOLO export for 0.15, 0.3 or 0.6 m, which it does not record."""
+    torch = pytest.importorskip("torch")
+    from skytally.detectors.builtin.model import SHIPPED
+    from skytally.detectors.builtin.network import load_network
+
+    functional, zoom = torch.nn.functional, gsd_m / 0.3
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = load_network(SHIPPED.with_suffix(".safetensors"))
+
+        def forward(self, image):
+            image = functional.interpolate(image, scale_factor=zoom, mode="bilinear")
+            scores = functional.pixel_shuffle(self.inner(image)[:, :4], 2).sigmoid()
+            ones = torch.ones_like(scores)
+            box = torch.cat(
+                [ones.cumsum(3) * 2 - 1, ones.cumsum(2) * 2 - 1, ones * 12, ones * 12], 1
+            )
+            scores = scores * (scores >= functional.max_pool2d(scores, 5, 1, 2))
+            return torch.cat([box / zoom, scores], 1).flatten(2)
+
+    with warnings.catch_warnings(action="ignore"):
+        side = round(192 / zoom)
+        blank = (torch.zeros(1, 3, side, side),)
+        torch.onnx.export(Network().eval(), blank, path, dynamo=False, opset_version=17)
+    return path
+
+
 def write_checkpoint(path, names=("car",)):
     """An Ultralytics model whose weights carry red, and green as class 1, straight to the head."""
     torch = ultralytics_and_torch()
@@ -107,7 +144,7 @@ def write_checkpoint(path, names=("car",)):
 def ultralytics_and_torch():
     from importlib.util import find_spec
 
-    from skytally.detectors.yolo.library import import_ultralytics
+    from skytally.detectors.yolo import import_ultralytics
 
     if not find_spec("ultralytics"):
         pytest.skip("needs the yolo extra")

@@ -28,7 +28,7 @@ def test_road_vehicles_are_counted_by_default(names, counted):
 
 
 @pytest.mark.parametrize("names", ["ship", "0,1,2", "car,camion", "plane,ship"])
-def test_a_doubt_is_put_to_the_user(names):
+def test_unclear_names_are_put_to_the_user(names):
     with pytest.raises(InputError, match="--classes"):
         counted_classes(names.split(","), None, "m")
 

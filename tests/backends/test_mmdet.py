@@ -5,10 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from skytally.detectors.load import load_detector
 from skytally.errors import MissingBackendError, ModelError
 
-from .red_models import BLUE, RED, crowd, picture
+from .red_models import BLUE, RED, crowd, load_on_scene_pixels, picture
 
 # A RetinaNet as users write one, cap and pretrained URL included, on a backbone that sees red.
 CONFIG = """
@@ -65,7 +64,7 @@ def test_a_missing_environment_names_the_command(tmp_path, monkeypatch):
     for python in (tmp_path / "nowhere", sys.executable):
         monkeypatch.setenv("SKYTALLY_MMDET_PYTHON", str(python))
         with pytest.raises(MissingBackendError, match="micromamba create"):
-            load_detector(tmp_path / "m.pth")
+            load_on_scene_pixels(tmp_path / "m.pth")
 
 
 @pytest.mark.slow
@@ -75,7 +74,7 @@ def test_mmdetection_finds_the_red_car_and_passes_its_cap(mmdet, tmp_path, monke
     (tmp_path / "code/config.py").write_text(CONFIG)
     (tmp_path / "code/red_backbone.py").write_text(BACKBONE)
     subprocess.run([mmdet, "-c", WEIGHTS], check=True)
-    detector = pickle.loads(pickle.dumps(load_detector("code/config.py,red.pth")))
+    detector = pickle.loads(pickle.dumps(load_on_scene_pixels("code/config.py,red.pth")))
     spots = [(100, 50, RED), (200, 100, BLUE)]
     one, many = detector([picture(spots, 500, 300), picture(crowd(400))])
     np.testing.assert_allclose(one.xyxy, [[92, 44, 108, 60]], atol=0.1)
@@ -86,7 +85,7 @@ def test_mmdetection_finds_the_red_car_and_passes_its_cap(mmdet, tmp_path, monke
         detector([picture([])])
     (tmp_path / "code/config.py").write_text(CONFIG.replace("num_classes=1", "num_classes=3"))
     with pytest.raises(ModelError, match="does not fit"):
-        load_detector("code/config.py,red.pth")
+        load_on_scene_pixels("code/config.py,red.pth")
 
 
 STOCK = """
@@ -114,6 +113,6 @@ torch.save(model.state_dict(), "stock.pth")
 )
 def test_other_stock_designs_run_and_declare_their_caps(mmdet, tmp_path, config, cap):
     subprocess.run([mmdet, "-c", STOCK, config], check=True, cwd=tmp_path)
-    detector = load_detector(tmp_path / "stock.pth", classes="all", tile_px=256, gsd_m=0.3)
+    detector = load_on_scene_pixels(tmp_path / "stock.pth", classes="all", tile_px=256, gsd_m=0.3)
     assert detector.spec.max_detections == cap
     assert len(detector([picture([], 256, 256)])) == 1

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 import rasterio
 from scipy.spatial import KDTree
 
-from skytally.detectors.load import load_detector
 from skytally.errors import ModelError
 from skytally.imagery import open_scene
 from skytally.pipeline.run import detect_scenes
@@ -20,6 +18,7 @@ from .red_models import (
     GREEN,
     RED,
     crowd,
+    load_on_scene_pixels,
     picture,
     ultralytics_and_torch,
     write_checkpoint,
@@ -43,9 +42,9 @@ def lot(shared):
 
 def in_torch(detector):
     """The CUDA back end, on torch's CPU device."""
-    from skytally.detectors.yolo.gpu import TorchYolo
+    from skytally.detectors.yolo.checkpoint import TorchYolo
 
-    return TorchYolo(replace(detector.request, device="cpu"))
+    return TorchYolo(detector.file, detector.options)
 
 
 def matched(first, second, within_px):
@@ -54,27 +53,43 @@ def matched(first, second, within_px):
 
 @pytest.mark.parametrize("backend", [lambda detector: detector, in_torch])
 def test_a_checkpoint_finds_the_red_car_and_passes_300(red, backend):
-    one, many = backend(load_detector(red))([picture(SPOTS, 500, 300), picture(crowd(400))])
+    one, many = backend(load_on_scene_pixels(red))([picture(SPOTS, 500, 300), picture(crowd(400))])
     np.testing.assert_allclose(one.xyxy, [[92, 44, 108, 60]], atol=0.1)
     assert (one.classes, len(many)) == (("car",), 400)
 
 
 def test_new_weights_under_an_old_name_are_not_taken_from_the_cache(tmp_path):
-    assert load_detector(write_checkpoint(tmp_path / "m.pt", ["car"])).spec.classes == ("car",)
-    assert load_detector(write_checkpoint(tmp_path / "m.pt", ["van"])).spec.classes == ("van",)
+    assert load_on_scene_pixels(write_checkpoint(tmp_path / "m.pt", ["car"])).spec.classes == (
+        "car",
+    )
+    assert load_on_scene_pixels(write_checkpoint(tmp_path / "m.pt", ["van"])).spec.classes == (
+        "van",
+    )
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(red, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert len(load_detector(red)([picture(SPOTS)])[0]) == 1
+    assert len(load_on_scene_pixels(red)([picture(SPOTS)])[0]) == 1
+
+
+@pytest.mark.parametrize("damage", [b"", b"[1, 2]", b"\xff\x00"])
+def test_a_damaged_cache_is_made_again(red, tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    load_on_scene_pixels(red)
+    entries = {path: path.read_bytes() for path in (tmp_path / "skytally").iterdir()}
+    assert {path.suffix for path in entries} == {".onnx", ".json"}
+    for path in entries:
+        path.write_bytes(damage)
+    assert len(load_on_scene_pixels(red)([picture(SPOTS)])[0]) == 1
+    assert {path: path.read_bytes() for path in entries} == entries
 
 
 def test_cuda_without_a_gpu_is_an_error(red):
     if ultralytics_and_torch().cuda.is_available():
         pytest.skip("there is a GPU")
     with pytest.raises(ModelError, match="no CUDA GPU"):
-        load_detector(red, device="cuda")
+        load_on_scene_pixels(red, device="cuda")
 
 
 def test_detect_stays_offline_and_leaves_settings_alone(red, tmp_path):
@@ -85,6 +100,7 @@ def test_detect_stays_offline_and_leaves_settings_alone(red, tmp_path):
         "print('torch' in sys.modules)"
     )
     command = [sys.executable, "-c", script, "detect", scene, "--model", red, "--overwrite"]
+    command += ["--model-gsd", "scene"]
     runs = [
         subprocess.check_output([*command, "-o", tmp_path / "v.gpkg"], env=environment, text=True)
         for _ in range(2)
@@ -114,10 +130,10 @@ def test_peers_agree_with_ultralytics(shared, lot, name):
     path, padded = shared / f"peers/{name}.pt", np.full((640, 640, 3), 114, np.uint8)
     padded[:, :448] = lot[..., ::-1]
     truth = YOLO(path).predict(padded, imgsz=640, iou=0.45, max_det=5000)[0].boxes.xyxy.numpy()
-    exact = load_detector(path, quality="best")
+    exact = load_on_scene_pixels(path, quality="best")
     for detector in (exact, in_torch(exact)):
         np.testing.assert_allclose(detector([lot])[0].xyxy.clip(0, 640), truth, atol=0.05)
-    fast = load_detector(path)([lot])[0].xyxy.clip(0, 640)
+    fast = load_on_scene_pixels(path)([lot])[0].xyxy.clip(0, 640)
     assert len(truth) > 50
     assert min(matched(fast, truth, 2), matched(truth, fast, 2)) > 0.93
 
@@ -147,8 +163,7 @@ def test_families_and_their_exports_agree_with_ultralytics(tmp_path, design):
         conf = float(boxes.conf[:20].min()) * 0.999
         for model in (export, path) if nms is None else (export,):
             settings = {"classes": "all", "quality": "best", "tile_px": 256}
-            [found] = load_detector(model, conf=conf, **settings)([image])
-            found = found[np.isin(found.class_name, list(result.names.values()))]
+            [found] = load_on_scene_pixels(model, conf=conf, **settings)([image])
             assert len(found)
             if result.obb is None:
                 assert matched(found.xyxy[:1].clip(0, 256), boxes.xyxy.clip(0, 256), 0.5) == 1
@@ -158,7 +173,7 @@ def test_families_and_their_exports_agree_with_ultralytics(tmp_path, design):
 
 @pytest.fixture(scope="module")
 def yolo(shared):
-    return load_detector(shared / "peers/yolo11n.pt", tile_px=256, conf=0.4)
+    return load_on_scene_pixels(shared / "peers/yolo11n.pt", tile_px=256, conf=0.4)
 
 
 def boxes_in(tmp_path, image, detector):
@@ -169,7 +184,7 @@ def boxes_in(tmp_path, image, detector):
 @pytest.fixture(scope="module")
 def car(shared, lot):
     """The surest car of the lot, and the few pixels round it."""
-    [found] = load_detector(shared / "peers/yolo11n.pt")([lot])
+    [found] = load_on_scene_pixels(shared / "peers/yolo11n.pt")([lot])
     x0, y0, x1, y1 = found.xyxy[0].round().astype(int)
     return lot[y0 - 1 : y1 + 1, x0 - 1 : x1 + 1]
 

@@ -30,26 +30,26 @@ def counted_classes(
     if isinstance(wanted, str):
         wanted = wanted.split(",")
     if not wanted:
-        return _road_vehicles(names, model)
+        return _pick_road_vehicles(names, model)
     known = {str(index): name for index, name in enumerate(names)}
-    known |= {_plain(name): name for name in names}
-    if (asked := [_plain(name) for name in wanted]) == ["all"]:
+    known |= {_normalise(name): name for name in names}
+    if (asked := [_normalise(name) for name in wanted]) == ["all"]:
         return tuple(dict.fromkeys(names))
     for name, key in zip(wanted, asked, strict=True):
         if key not in known:
-            raise InputError(f"{model} has no class {name!r}. It has {_listed(names)}.")
+            raise InputError(f"{model} has no class {name!r}. It has {_list_names(names)}.")
     chosen = {known[key] for key in asked}
     return tuple(name for name in dict.fromkeys(names) if name in chosen)
 
 
 def vehicles_among(names: Sequence[str]) -> tuple[str, ...] | None:
-    """All but those that are plainly something else; None if that is all of them, or none."""
-    kept = tuple(name for name in names if not _is_other(_plain(name)))
-    return kept if 0 < len(kept) < len(names) and _VEHICLE_WORDS.search(_plain(kept)) else None
+    """The classes left without those that are plainly no vehicles. None means keep them all."""
+    kept = tuple(name for name in names if not _is_other(_normalise(name)))
+    return kept if 0 < len(kept) < len(names) and _VEHICLE_WORDS.search(_normalise(kept)) else None
 
 
-def _road_vehicles(names: Sequence[str], model: str) -> tuple[str, ...]:
-    plain = {name: _plain(name) for name in names}
+def _pick_road_vehicles(names: Sequence[str], model: str) -> tuple[str, ...]:
+    plain = {name: _normalise(name) for name in names}
     has_rail = "locomotive" in plain.values()
     vehicles, others = [], []
     for name, text in plain.items():
@@ -63,7 +63,7 @@ def _road_vehicles(names: Sequence[str], model: str) -> tuple[str, ...]:
     if vehicles and (others or len(vehicles) == len(plain)):
         return tuple(vehicles)
     raise InputError(
-        f"Cannot tell which classes of {model} are vehicles: {_listed(names)}. "
+        f"Cannot tell which classes of {model} are vehicles: {_list_names(names)}. "
         "Name them with --classes, or pass --classes all."
     )
 
@@ -73,9 +73,9 @@ def _is_other(text: str) -> bool:
     return bool(_OTHER_WORDS.search(thing if _VEHICLE_WORDS.search(thing) else text))
 
 
-def _plain(name: object) -> str:
+def _normalise(name: object) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()))
 
 
-def _listed(names: Sequence[str]) -> str:
+def _list_names(names: Sequence[str]) -> str:
     return ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Protocol, runtime_checkable
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.errors import ModelError
+from skytally.options import ModelOptions
 
 Image = NDArray[np.uint8]
 """(rows, columns, 3): red, green, blue."""
@@ -27,8 +28,8 @@ class DetectorSpec:
         gsd_m: The pixel size that scenes are resampled to. None takes pixels as they are.
         window_px: The side of a window, margins included. At a scene's edge it is smaller.
         margin_px: Context round the window's core; neighbours overlap by twice this.
-        max_detections: The most boxes that it can return for a window. A window that fills the
-            cap is split and run again.
+        max_detections: The most boxes that it can return for a window. A window that gives so many
+            may hold more, so it is split and run again.
         conf: The least score that counts. Boxes under it are dropped.
         batch_size: Windows per call.
         concurrent: Whether to call it from a thread per core. If not, the threads take turns.
@@ -59,6 +60,25 @@ class DetectorSpec:
         self._demand("batch_size", self.batch_size >= 1, "1 or more")
         self._demand("conf", 0 <= self.conf <= 1, "from 0 to 1")
         self._demand("classes", bool(self.classes), "one name or more")
+
+    def is_full(self, boxes: int) -> bool:
+        """Whether so many boxes reach the cap. A detector returns such boxes unfiltered: with
+        duplicates and other classes taken out, the window would not be seen to need splitting."""
+        return self.max_detections is not None and boxes >= self.max_detections
+
+    def with_options(self, options: ModelOptions) -> DetectorSpec:
+        """A copy with the pixel size, lowest score, tile and overlap that the user set."""
+        gsd_m, window_px = options.model_gsd_m or self.gsd_m, options.tile_px or self.window_px
+        margin_px = min(self.margin_px, window_px // 4) if options.tile_px else self.margin_px
+        if options.overlap is not None:
+            margin_px = round(window_px * options.overlap / 2)
+        return replace(
+            self,
+            gsd_m=None if isinstance(gsd_m, str) else gsd_m,  # the only word is `scene`
+            conf=self.conf if options.conf is None else options.conf,
+            window_px=window_px,
+            margin_px=margin_px,
+        )
 
     def _demand(self, name: str, met: bool, wanted: str) -> None:
         if not met:

@@ -25,10 +25,10 @@ from skytally import __version__
 from skytally.datasets import Dataset, load_image, split_dataset, tile_dataset, write_dataset
 from skytally.datasets.write import WRITERS
 from skytally.detectors.load import model_files
-from skytally.detectors.mmdet.environment import mmdet_python, worker_environment, worker_failure
+from skytally.detectors.mmdet import mmdet_python, worker_environment, worker_failure
 from skytally.detectors.outside import OutsideModelInfo
+from skytally.detectors.yolo import private_environment
 from skytally.detectors.yolo.layouts import PAD_VALUE
-from skytally.detectors.yolo.library import private_environment
 from skytally.errors import InputError, OutputError, require
 from skytally.files.output import staged_folder
 from skytally.options import PathLike

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,12 @@ def _reload(path: Path | None, options: dict[str, Any]) -> BuiltinDetector:
 def warm_up() -> None:
     """Compile the shipped model on another thread, while the caller does something else."""
     run, _ = _on_cpu(SHIPPED)
-    threading.Thread(target=run, args=[np.zeros((1, 16, 16, 3), np.uint8)]).start()
+
+    def compile_quietly() -> None:
+        with suppress(ModelError):  # the first real call fails in the same way, and says so
+            run(np.zeros((1, 16, 16, 3), np.uint8))
+
+    threading.Thread(target=compile_quietly).start()
 
 
 def cool_down() -> None:

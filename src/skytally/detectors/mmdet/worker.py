@@ -64,8 +64,8 @@ def load(asked: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     sys.path += [os.curdir, str(Path(asked["config"]).parent)]  # for the config's custom imports
     config = Config.fromfile(asked["config"])
     notes = config.get("skytally", "{}")
-    conf = json.loads(notes).get("conf", 0.25) if asked["conf"] is None else asked["conf"]
-    cap = lift_caps(config.model, conf)
+    conf = json.loads(notes).get("conf", 0.25)  # at which its pixel size may be searched for
+    cap = lift_caps(config.model, conf if asked["conf"] is None else min(conf, asked["conf"]))
     model = revert_sync_batchnorm(MODELS.build(config.model))  # never initialised: no download
     saved = torch.load(asked["checkpoint"], map_location="cpu", weights_only=False)
     weights = {k.removeprefix("module."): v for k, v in saved.get("state_dict", saved).items()}

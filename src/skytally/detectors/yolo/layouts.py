@@ -17,6 +17,9 @@ from skytally.errors import ModelError
 PAD_VALUE = 114
 """The grey that these models are trained to see round an image."""
 
+NOTES_FIELD = "skytally_notes"
+"""The key of `OutsideModelInfo` in an export's metadata."""
+
 _STRIDE_SETS = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32)
 
 
@@ -43,17 +46,19 @@ class Layout:
     scale: tuple[int, int] = (1, 1)
     cap: int | None = None
 
+    def scores(self, output: NDArray[Any]) -> NDArray[Any]:
+        """Each candidate's score for its best class."""
+        columns = output if self.transposed else output.T
+        if self.scoring == "objectness":
+            return columns[5 : 5 + self.class_count].max(0) * columns[4]
+        return columns[4] if self.scoring == "best" else columns[4 : 4 + self.class_count].max(0)
+
     def decode(self, output: NDArray[Any], names: Sequence[str], conf: float) -> Detections:
         """The candidates that score at least `conf`."""
-        columns = output if self.transposed else output.T
-        if self.scoring == "best":
-            score, angle_at = columns[4], 6
-        else:
-            first = 5 if self.scoring == "objectness" else 4
-            angle_at = first + self.class_count
-            score = columns[first:angle_at].max(0) * (columns[4] if first == 5 else 1)
+        score, first = self.scores(output), 4 if self.scoring == "classes" else 5
+        angle_at = first + (1 if self.scoring == "best" else self.class_count)
         passing = np.flatnonzero(score >= conf)
-        columns, score = columns[:, passing], score[passing]
+        columns, score = (output if self.transposed else output.T)[:, passing], score[passing]
         ids = columns[5] if self.scoring == "best" else columns[first:angle_at].argmax(0)
         if len(ids) and (ids.max() >= len(names) or score.max() > 1.001):
             raise ModelError(
@@ -69,7 +74,13 @@ class Layout:
         return Detections.from_xyxy(np.hstack([centre - half, centre + half]), *labels)
 
 
-def padded_batch(windows: Sequence[Image], shape: tuple[int, ...]) -> Image:
+def choose_input_px(tile_px: int | None, trained_px: int, metadata: Mapping[str, str]) -> int:
+    """The network's input side. A YOLO takes any, and small windows would be mostly margin."""
+    side = tile_px or (trained_px if is_detr(metadata) else max(trained_px, 640))
+    return -(-side // 64) * 64 if side % 32 else side
+
+
+def pad_windows(windows: Sequence[Image], shape: tuple[int, ...]) -> Image:
     """Windows are padded to the network's input, never stretched, so that cars keep their size."""
     batch = np.empty(shape, np.uint8)
     batch[len(windows) :] = PAD_VALUE
@@ -95,21 +106,21 @@ def is_detr(metadata: Mapping[str, str]) -> bool:
     return "rtdetr" in hints.lower().replace("-", "")
 
 
-def recognise(
+def recognise_layout(
     output: NDArray[Any], metadata: Mapping[str, str], size_px: tuple[int, int], name: str
 ) -> Layout:
     """The one layout that fits a sample output for an input of that width and height."""
-    fitting = _fitting(output, metadata, size_px) if output.ndim == 2 else {}
+    fitting = _list_fitting_layouts(output, metadata, size_px) if output.ndim == 2 else {}
     if len(fitting) == 1:
         return next(iter(fitting.values()))
-    doubt = f"could hold {' or '.join(fitting)}" if fitting else "is no YOLO or RT-DETR layout"
+    fault = f"could hold {' or '.join(fitting)}" if fitting else "is no YOLO or RT-DETR layout"
     raise ModelError(
-        f"The output of {name}, {(1, *output.shape)}, {doubt}. "
+        f"The output of {name}, {(1, *output.shape)}, {fault}. "
         "Export it with Ultralytics, which records the task and classes in the file."
     )
 
 
-def _fitting(
+def _list_fitting_layouts(
     output: NDArray[Any], metadata: Mapping[str, str], size_px: tuple[int, int]
 ) -> dict[str, Layout]:
     rows, width = output.shape
