@@ -87,7 +87,7 @@ def test_capacities_join_on_the_name_or_on_the_same_heading(columns, table):
 
 def test_a_closed_lot_does_not_keep_its_old_capacity():
     lots = zones_m(*BOXES, name=[*"abc"], capacity=[1, 2, 3])
-    with pytest.warns(DataWarning, match=r"1 of the capacities .*\(a: 0\)"):
+    with pytest.warns(DataWarning, match=r"2 of the capacities .*\(a: 0, b: empty\)"):
         zones = read_zones(lots, capacity={"a": "0", "b": None})
     assert np.array_equal(zones.capacity, [np.nan, 2, 3], equal_nan=True)
 

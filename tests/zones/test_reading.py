@@ -253,3 +253,10 @@ def test_a_feature_that_gdal_would_skip_is_named(tmp_path):
 def test_names_decide_a_join_and_sums_are_passed_over(tmp_path, text, spaces):
     (path := tmp_path / "spaces.csv").write_text(text, "utf-8")
     assert read_zones(LOTS.assign(id=[1, 2]), capacity=path).capacity.tolist() == spaces
+
+
+def test_padding_and_infinite_coordinates(tmp_path):
+    (path := tmp_path / "lots.csv").write_text('name,wkt\nA\0\0,"POLYGON((0 0,1 0,1 1,0 0))"\n')
+    assert read_zones(path).names.tolist() == ["A"]
+    with pytest.raises(InputError, match="infinite coordinate"):
+        read_zones(gpd.GeoSeries([shapely.box(0, 0, 1, np.inf)], crs=UTM))

@@ -1,5 +1,6 @@
 """What can be told of an input file before it is read: its kind, size and identity."""
 
+import base64
 import hashlib
 import re
 import zipfile
@@ -17,6 +18,7 @@ RASTER_SUFFIXES = (*GEO_SUFFIXES, ".img", ".ntf", ".nitf")
 SCENE_SUFFIXES = (*RASTER_SUFFIXES, *PICTURE_SUFFIXES)
 VECTOR_SUFFIXES = (".gpkg", ".geojson", ".shp", ".fgb", ".kml", ".kmz", ".parquet", ".geoparquet")
 """Those that are vector files for certain, as a `.json`, `.csv` or `.zip` need not be."""
+_TIMEOUT_S = 20
 
 
 def check_size(file: Path, most_mb: int) -> None:
@@ -64,9 +66,6 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-_TIMEOUT_S = 20
-
-
 def version_stamp(href: str) -> str | None:
     """Text that changes when the file does; None where that cannot be known."""
     url = href.removeprefix("/vsicurl/")
@@ -77,10 +76,17 @@ def version_stamp(href: str) -> str | None:
         status = path.stat()
         return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     from http.client import HTTPException
+    from urllib.parse import unquote, urlsplit
     from urllib.request import Request, urlopen
 
+    # urllib would take the user and password for part of the host's name.
+    user, at, _ = urlsplit(url).netloc.rpartition("@")
+    request = Request(url.replace(user + at, "", 1), headers={"Range": "bytes=0-0"})
+    if user:
+        login = base64.b64encode(unquote(user).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {login}")
     try:
-        with urlopen(Request(url, headers={"Range": "bytes=0-0"}), timeout=_TIMEOUT_S) as reply:
+        with urlopen(request, timeout=_TIMEOUT_S) as reply:
             version = reply.headers["ETag"] or reply.headers["Last-Modified"]
             return version and f"{version} {reply.headers['Content-Range']}"
     except (OSError, HTTPException):

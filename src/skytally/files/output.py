@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 MANIFEST = ".written-by-skytally"
 _MANIFEST_VERSION = 1
 _MODEL_SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth")
+_TEXT = (".csv", ".txt", ".json", ".geojson")
 _SQLITE_LOGS = ("-wal", "-shm")
 
 
@@ -113,13 +114,14 @@ class _EarlierOutput:
 
     def __init__(self, folder: Path, overwrite: bool, inputs: Iterable[object]) -> None:
         self.folder, self.overwrite, self._inputs = folder, overwrite, list(inputs)
-        self.stamps: dict[str, str] = {}
+        self.stamps: dict[str, list[int]] = {}
         self.edited: list[Path] = []
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["format_version"] > _MANIFEST_VERSION:
                 raise OutputError(f"{folder} is from a later skytally. Upgrade or write elsewhere.")
             self.stamps = dict(manifest["files"])
+            self._saved_ns = (folder / MANIFEST).stat().st_mtime_ns
 
     def claim(self, name: str) -> list[str]:
         """Our own parts of an entry that is to be written, if they may be replaced."""
@@ -161,7 +163,9 @@ class _EarlierOutput:
             # A GIS changes a GeoPackage just by opening it, so its layers decide.
             if name not in self.stamps or name.endswith(".gpkg"):
                 return [name] if signatures.is_own(name) else []
-            if _stamp(entry) == self.stamps[name]:
+            (size, checksum, mtime_ns), now = self.stamps[name], entry.stat()
+            is_untouched = now.st_mtime_ns == mtime_ns < self._saved_ns
+            if now.st_size == size and (is_untouched or _stamp(os.fspath(entry))[1] == checksum):
                 return [name]
             self.edited += [] if _is_empty(Path(entry)) else [Path(entry)]
             return []
@@ -175,11 +179,13 @@ def _identify(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
-def _stamp(path: PathLike) -> str:
-    """The size and a checksum: of the whole of a table or label file, or of another's start."""
+def _stamp(path: str) -> list[int]:
+    """The size, a checksum and the time. Of an image or a model, only the start is summed."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        content = file.read(-1 if file.name.endswith((".csv", ".txt")) else 1 << 16)
-        return f"{file.seek(0, os.SEEK_END)} {zlib.crc32(content):08x}"
+        status, checksum = os.fstat(file.fileno()), zlib.crc32(file.read(4096))
+        while status.st_size > 4096 and path.endswith(_TEXT) and (more := file.read(1 << 20)):
+            checksum = zlib.crc32(more, checksum)
+    return [status.st_size, checksum, status.st_mtime_ns]
 
 
 def _is_empty(path: Path) -> bool:
@@ -215,7 +221,7 @@ def _replace(
             inner = "".join(f"{part}/" for part in Path(parent).relative_to(new).parts)
             stamps |= {inner + name: _stamp(f"{parent}/{name}") for name in names}
         manifest = {"format_version": _MANIFEST_VERSION, "files": stamps}
-        (new / MANIFEST).write_text(json.dumps(manifest, sort_keys=True))
+        (new / MANIFEST).write_text(json.dumps(manifest))
         outgoing |= {MANIFEST} if (folder / MANIFEST).exists() else set()
 
     def find_incoming(entry: Path) -> list[str]:

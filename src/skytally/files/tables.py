@@ -70,7 +70,7 @@ def read_table(path: PathLike, columns: Wanted, *, keep_case: bool = False) -> p
             if found and separator:
                 break
     except (csv.Error, python_calamine.CalamineError) as error:
-        raise InputError(f"{path} cannot be read as a table: {error}.") from error
+        raise InputError(f"{path} cannot be read as a table: {error}. Save it as CSV.") from error
     if found := [table for table in found if len(table)] or found[:1]:
         if not all(map(found[0].equals, found[1:])):
             raise InputError(f"Several sheets of {path} hold such a table. Keep one.")
@@ -103,7 +103,7 @@ def _read_text(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
             "Save it as CSV UTF-8."
         )
     csv.field_size_limit(MAX_TABLE_MB << 20)
-    lines = io.StringIO(str(decoded), newline="").readlines()
+    lines = io.StringIO(str(decoded).replace("\0", ""), newline="").readlines()
     for separator in ",;\t|":
         yield separator, _split_rows(lines, separator)
 

@@ -56,7 +56,8 @@ def read_vector(
         raise
     except (DataSourceError, DataLayerError, ValueError, zipfile.BadZipFile) as error:
         cause = str(error).split(";")[0].splitlines()[0].rstrip(".")
-        raise InputError(f"{file} cannot be read as a vector file: {cause}.") from error
+        message = f"{file} cannot be read as a vector file: {cause}. Save it as a GeoPackage."
+        raise InputError(message) from error
 
 
 def _check_count(file: Path, features: int, most: int) -> None:
@@ -153,11 +154,14 @@ def _read_wkt_table(file: Path) -> gpd.GeoDataFrame:
 
 
 def fits_degrees(frame: gpd.GeoDataFrame) -> bool:
+    """Whether its coordinates could be longitude and latitude."""
     return not (np.abs(frame.total_bounds) > [360, 90, 360, 90]).any()
 
 
 def ensure_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gpd.GeoDataFrame:
     """The frame with a CRS: `crs` if given, else its own, else degrees if its numbers fit them."""
+    if np.isinf(frame.total_bounds).any():
+        raise InputError(f"{name} has an infinite coordinate. Mend or remove that feature.")
     if crs is not None:
         try:
             return frame.set_crs(crs, allow_override=True)

@@ -32,6 +32,8 @@ _NO_ZONE, _SEVERAL_ZONES = -1, -2
 def join_capacities(zones: Zones, table: CapacitySource, is_numbered: bool) -> Zones:
     """The zones with the table's capacities. `is_numbered` says their names are row numbers."""
     label, rows = _read_rows(table, ("zone", "name", *map(column_key, zones.columns)))
+    if rows.empty:
+        raise InputError(f"{label} has no rows. Give each zone a row with its capacity.")
     key, position = _choose_join(zones, rows, is_numbered, label)
     names, given = as_text(rows[key]), as_text(rows["capacity"])
     stray = (position < 0) & ~_find_totals(rows, names).to_numpy(bool)
@@ -43,8 +45,7 @@ def join_capacities(zones: Zones, table: CapacitySource, is_numbered: bool) -> Z
     if len(unknown := names.where(names != "", given)[stray & ((names + given) != "")]):
         message = f"Rows of {label} that match no zone: {len(unknown)}, such as "
         warnings.warn(f"{message}{unknown.iloc[0]!r}.", DataWarning, stacklevel=3)
-    # An empty cell leaves the zone file's own capacity.
-    used = (position >= 0) & ((given != "").to_numpy(bool) | np.isnan(zones.capacity[position]))
+    used = position >= 0
     spaces = parse_capacities(rows["capacity"][used], names[used].to_numpy(object), label)
     by_zone = pd.Series(spaces).groupby(position[used])
     if (clash := by_zone.nunique() > 1).any():
@@ -52,7 +53,8 @@ def join_capacities(zones: Zones, table: CapacitySource, is_numbered: bool) -> Z
             f"{label} gives zone {zones.names[clash.idxmax()]!r} two capacities. Keep one."
         )
     capacity = zones.capacity.copy()
-    capacity[position[used]] = by_zone.transform("first")
+    is_filled = (given[used] != "").to_numpy(bool)  # an empty cell leaves the zone file's capacity
+    capacity[position[used][is_filled]] = by_zone.transform("first")[is_filled]
     return replace(zones, capacity=capacity, files=input_paths(zones.files, table))
 
 

@@ -288,8 +288,9 @@ def _lift_tags(columns: pd.DataFrame) -> pd.DataFrame:
 
 def _parse_tags(tags: Any) -> dict[str, Any]:
     """From a Parquet map or struct, JSON, hstore, or any of them as Python prints it."""
-    with suppress(TypeError, ValueError):
-        tags = json.loads(tags)
+    if isinstance(tags, str) and tags.startswith(("{", "[")):
+        with suppress(ValueError):
+            tags = json.loads(tags)
     if isinstance(tags, str):
         return {key: value for _, key, _, value in _TAG_PAIR.findall(tags)}
     with suppress(TypeError, ValueError):  # it is empty, or a list of something else
