@@ -44,10 +44,11 @@ def check_free(paths: Iterable[PathLike], overwrite: bool, inputs: Iterable[obje
             _clear_dead_scratch(folder)
             earlier = _EarlierOutput(folder, overwrite, inputs)
             for path in (path for path in targets if path.parent == folder):
-                own = earlier.claim(path.name)
-                # Beside our own files in a folder, the user's can stay. Our edited ones cannot.
-                if edited := earlier.edited or (not own and not _is_empty(path) and [path]):
-                    raise _not_ours(edited[0])
+                if not earlier.claim(path.name) and not _is_empty(path):
+                    raise _not_ours(earlier.edited[0] if earlier.edited else path)
+            # The user's files can stay beside ours, but an edited one of ours is in the way.
+            if earlier.edited:
+                raise _not_ours(earlier.edited[0])
 
 
 def input_paths(*arguments: object) -> list[Path]:
