@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -72,7 +72,8 @@ class ImageInfo:
 
     @property
     def stem(self) -> str:
-        return PurePosixPath(self.name).stem
+        name = self.name.rpartition("/")[2]
+        return name.rpartition(".")[0] or name
 
     def on_map(self, pixels: Floats) -> Floats:
         """(..., 2) pixel coordinates in `crs`."""

@@ -186,6 +186,8 @@ class GisLabels:
     ) -> gpd.GeoDataFrame | None:
         """Of the features that lie on an image, those that are about it. None if the file is not
         about the image at all, as with another date of the same place."""
+        if self.record is None and not self._extents:  # no label names a scene
+            return near
         is_own, is_blank = near["scene"].isin(scene.names), near["scene"] == ""
         is_vehicle = near["kind"] == "vehicle"
         if not scene.names and self.record is None:

@@ -82,6 +82,6 @@ def write(dataset: Dataset, folder: Path) -> None:
         dataset,
         "%.10g " * 8 + "%s %d",
         [*labels.corners.reshape(-1, 8).round(4).T, names, labels.columns["difficult"]],
-        lambda image: folder / image.split / "labelTxt" / f"{image.stem}.txt",
+        lambda split: folder / split / "labelTxt",
     )
     write_sidecar(dataset, folder, "dota")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import geopandas as gpd
@@ -37,10 +39,11 @@ _OFF_IMAGES = "on none of the images"
 
 def read(source: DatasetFiles) -> Dataset:
     images, off_map = _find_images(source)
-    images_of, area_file, unused = _pair_files(source, images)
-    area = read_gis_labels(area_file, on_map=True).features if area_file else None
+    read_labels = cache(partial(read_gis_labels, on_map=True))
+    images_of, area_file, unused = _pair_files(source, images, read_labels)
+    area = read_labels(area_file).features if area_file else None
     parts = [
-        _label_images(read_gis_labels(path, on_map=True), own, area, source.area == NEAR_LABELS)
+        _label_images(read_labels(path), own, area, source.area == NEAR_LABELS)
         for path, own in images_of.items()
     ]
     paired = {image.name for own in images_of.values() for image in own}
@@ -86,7 +89,7 @@ def _find_images(source: DatasetFiles) -> tuple[list[ImageInfo], list[str]]:
 
 
 def _pair_files(
-    source: DatasetFiles, images: list[ImageInfo]
+    source: DatasetFiles, images: list[ImageInfo], read_labels: Callable[[Path], GisLabels]
 ) -> tuple[dict[Path, list[ImageInfo]], Path | None, list[Path]]:
     """Each label file's images, the file of the labelled area, and the vector files left over."""
     area = Path(source.area) if source.area and source.area != NEAR_LABELS else None
@@ -105,7 +108,8 @@ def _pair_files(
     paired = {file_of[i.path]: [i] for i in images if i.path in file_of}
     if not paired:
         chosen = [path for path in files if path not in areas]
-        chosen = list(filter(_holds_vehicles, chosen)) if len(chosen) > 1 else chosen
+        if len(chosen) > 1:
+            chosen = [path for path in chosen if _holds_vehicles(read_labels(path))]
         if len(chosen) != 1:
             found = ", ".join(path.name for path in chosen) or "none"
             raise InputError(
@@ -117,8 +121,8 @@ def _pair_files(
     return paired, area, unused if source.path.is_dir() else []
 
 
-def _holds_vehicles(path: Path) -> bool:
-    if not len(sample := read_gis_labels(path, on_map=True).of_kind("vehicle").head(200)):
+def _holds_vehicles(labels: GisLabels) -> bool:
+    if not len(sample := labels.of_kind("vehicle").head(200)):
         return False
     radii_m = sample.to_crs(sample.estimate_utm_crs()).minimum_bounding_radius()
     return bool(2 * radii_m.median() < LONGEST_VEHICLE_M)

@@ -1,4 +1,4 @@
-"""Images as JSON records: COCO's `images`, and `skytally.json` beside the text formats.
+"""What the writers share: images as JSON records, and label files of a line per label.
 
 YOLO, DOTA and VME have no room for an image's size, pixel size, source or place, so the writers
 put those in `skytally.json`. Other tools ignore it, and the readers do without it.
@@ -116,16 +116,14 @@ class Sidecar:
 
 
 def write_label_files(
-    dataset: Dataset,
-    template: str,
-    columns: Sequence[np.ndarray],
-    place: Callable[[ImageInfo], Path],
+    dataset: Dataset, template: str, columns: Sequence[np.ndarray], folder_of: Callable[[str], Path]
 ) -> None:
-    """Fill the %-template with each label's values in `columns`."""
-    line = template + "\n"
-    paths = [place(image) for image in dataset.images]
-    for folder in {path.parent for path in paths}:
+    """Write a text file per image, in the folder of its split. Each line is the %-template, filled
+    with one label's values in `columns`."""
+    line, folders = template + "\n", {split: folder_of(split) for split in dataset.splits}
+    for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
-    for path, rows in zip(paths, dataset.label_rows, strict=True):
+    for image, rows in zip(dataset.images, dataset.label_rows, strict=True):
         values = zip(*(column[rows].tolist() for column in columns), strict=True)
-        path.write_bytes("".join([line % row for row in values]).encode())
+        content = "".join([line % row for row in values]).encode()
+        (folders[image.split] / f"{image.stem}.txt").write_bytes(content)

@@ -111,7 +111,7 @@ def write(dataset: Dataset, folder: Path) -> None:
         dataset,
         "%.12g " * 8 + "%d",
         [*labels.corners.reshape(-1, 8).T, labels.class_id],
-        lambda image: folder / "annotations_OBB" / f"{image.stem}.txt",
+        lambda _: folder / "annotations_OBB",
     )
     (folder / "annotations_HBB").mkdir()
     coco.write(_add_rounded_boxes(dataset).horizontal(), folder / "annotations_HBB")

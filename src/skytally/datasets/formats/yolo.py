@@ -227,7 +227,7 @@ def write(dataset: Dataset, folder: Path, *, oriented: bool = False) -> None:
         dataset,
         "%d" + " %.7f" * values.shape[1],
         [dataset.labels.class_id, *values.T],
-        lambda image: folder / "labels" / image.split / f"{image.stem}.txt",
+        lambda split: folder / "labels" / split,
     )
     splits = {split: f"images/{split}" for split in dataset.splits if split} or {"train": "images"}
     config = {**splits, "names": dict(enumerate(dataset.classes))}
