@@ -150,6 +150,7 @@ def test_an_argument_that_applies_to_no_image_gets_a_warning(source, option, mes
         ("audit source -o out --iou 0.3", "go with --reference"),
         ("audit source --reference source --share 0.5", "go with -o"),
         ("sample source/val/images --gsd 0.3 -o out --conf 0.5", "Add --model"),
+        ("sample source/val/images --gsd 0.3 -o out --model-gsd 0.2", "Add --model"),
     ],
 )
 def test_an_argument_that_cannot_apply_is_refused(source, cli, monkeypatch, arguments, message):

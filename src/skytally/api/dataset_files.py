@@ -10,6 +10,7 @@ from skytally.datasets.cdsi import Sources
 from skytally.datasets.read import read_source
 from skytally.datasets.splits import Ratios, parse_ratios
 from skytally.datasets.write import check_output
+from skytally.errors import InputError
 from skytally.options import (
     ChipOptions,
     DatasetOptions,
@@ -117,6 +118,7 @@ def sample_chips(
     output: PathLike,
     to: str = "coco",
     *,
+    model_gsd_m: float | None = None,
     seed: int = 0,
     overwrite: bool = False,
     **options: Any,
@@ -132,6 +134,7 @@ def sample_chips(
     Args:
         scenes: Rasters, folders, globs or STAC items. They are read with `gsd_m`, `bands`, `mask`
             and `asset`, as `detect` reads them.
+        model_gsd_m: The pixel size that `model` works at, where that is not known of it.
     """
     from skytally.datasets.chips import PreLabeller, write_chips
     from skytally.detectors.load import load_detector
@@ -145,6 +148,8 @@ def sample_chips(
     inputs = [[source.files for source in sources], imagery, chips.model]
     check_output(output, to, overwrite, inputs=inputs)
     if chips.model is not None:
-        detector = load_detector(chips.model, conf=chips.conf)
+        detector = load_detector(chips.model, conf=chips.conf, gsd_m=model_gsd_m)
         labeller = PreLabeller(detector.spec.classes, partial(detect_scenes, detector=detector))
+    elif model_gsd_m is not None:
+        raise InputError("--model-gsd is for a model that pre-labels the chips. Add --model.")
     return write_chips(sources, output, to, chips, labeller, seed, overwrite, inputs)

@@ -17,6 +17,7 @@ from skytally.options import (
     DatasetOptions,
     EmbedOptions,
     ImageryOptions,
+    ModelOptions,
     TileOptions,
 )
 
@@ -114,6 +115,7 @@ def tile(
 
 @app.command()
 @add_flags(ImageryOptions, only=("gsd_m", "bands", "mask", "asset"))
+@add_flags(ModelOptions, only=("model_gsd_m",))
 @add_flags(ChipOptions)
 def sample(
     scenes: Annotated[
