@@ -169,6 +169,60 @@ def test_points_are_not_taught_as_boxes_of_no_size(jobs, drawn):
         train(replace(drawn, labels=dots.with_columns(point_only=True)), "out", arch="yolo11n")
 
 
+def test_validation_labels_of_other_classes_are_refused(jobs, drawn):
+    val = drawn.split("val")
+    val = replace(val, labels=replace(val.labels, classes=("vehicle",)))
+    with pytest.raises(InputError, match="'vehicle', which no training label is"):
+        train(drawn, "out", arch="yolo11n", val=val)
+
+
+def test_a_run_says_what_it_starts_from(jobs, cli, folder):
+    flags = "train", folder, "--arch", "yolo11n", *TINY
+    assert "yolo11n starts from random weights." in cli(*flags, "-o", "first").err
+    assert "model.pt, in place of random" in cli(*flags, "-o", "second", "--init", "first").err
+
+
+def test_only_a_backbone_named_as_timms_is_downloaded(jobs, drawn, monkeypatch):
+    torch, safetensors = map(pytest.importorskip, ("torch", "safetensors.torch"))
+    names = "layers.1.downsample.norm.bias", "layers.1.blocks.0.norm1.bias"
+    safetensors.save_file({name: torch.ones(1) for name in names}, "model.safetensors")
+    asked = []
+    monkeypatch.setenv("SKYTALLY_MMDET_PYTHON", sys.executable)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *a: asked.append(a[0]) or a[1])
+    monkeypatch.setattr("shutil.rmtree", lambda *_, **__: None)  # keeps the worker's folder
+    with pytest.raises(InputError, match="does not exist"):
+        train(drawn, "out", arch="swin-t", settings={"backbone": "models/swin.pth"})
+    train(drawn, "out", arch="swin-t", settings={"backbone": "timm/swin"})
+    assert asked == ["timm/swin"]
+    converted = torch.load("out/.skytally-work/backbone.pth")
+    assert set(converted) == {"layers.0.downsample.norm.bias", names[1]}
+
+
+@pytest.mark.slow
+def test_a_backbone_that_does_not_fit_is_refused(mmdet, drawn, tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.save({"conv1.weight": torch.ones(64, 3, 7, 7)}, file := tmp_path / "part.pth")
+    with pytest.raises(ModelError, match="the backbone has only 1 of 53 tensors"):
+        train(drawn, tmp_path / "out", arch="tood", settings={"backbone": str(file)})
+
+
+@pytest.mark.parametrize("format", ["yolo", "yolo-obb"])
+def test_ultralytics_reads_every_label_of_every_tile(drawn, tmp_path, format):
+    """It skips, as corrupt, a whole tile with a box that sticks out of it."""
+    ultralytics_and_torch()
+    from ultralytics.data.utils import verify_image_label
+
+    tiles = cut_tiles(drawn, drawn, make_settings("yolo11", {"tile_px": 64}, fine_tuning=False))
+    write_tiles(tiles, tmp_path, format, 64)
+    read = 0
+    for image in tmp_path.rglob("*.png"):
+        text = tmp_path / "labels" / image.relative_to(tmp_path / "images").with_suffix(".txt")
+        _, rows, *_, problem = verify_image_label((str(image), str(text), "", 0, 1, 0, 0, False))
+        assert not problem
+        read += len(rows)
+    assert read == len(tiles.labels) > 0
+
+
 def skytally(*arguments, environment=None):
     command = [sys.executable, "-m", "skytally", *map(str, arguments)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

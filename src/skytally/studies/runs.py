@@ -20,7 +20,7 @@ from skytally.options import TrainOptions, check_device_name
 from skytally.studies.data import TrainingSet, digest
 from skytally.studies.file import FORMAT_VERSION, OWN, Study, StudyModel
 from skytally.training.checks import check_trainable
-from skytally.training.outside import find_framework
+from skytally.training.outside import fetch_backbone, find_framework
 from skytally.training.run import check_run_folder, train_model
 from skytally.training.settings import make_settings
 
@@ -149,8 +149,9 @@ def check_runs(study: Study, runs: Sequence[StudyRun], device: str, overwrite: b
 
             make_recipe(run.settings, scratch=True, cuda=False)
         else:
-            make_settings(arch, run.settings, fine_tuning=False)
+            settings = make_settings(arch, run.settings, fine_tuning=False)
             find_framework(arch, "cpu")
+            fetch_backbone(settings.backbone)
 
 
 def find_finished(run: StudyRun) -> Trained | None:

@@ -55,8 +55,9 @@ def fit_to_small_objects(model: Any, class_count: int) -> None:
 
 
 def choose_start(backbone: Any, job: dict[str, Any]) -> None:
-    """The stock configs download a backbone. Only the user's own files are used here."""
-    backbone.init_cfg = job["backbone"] and {"type": "Pretrained", "checkpoint": job["backbone"]}
+    """The stock configs download a backbone. Only the one that the user named is used here."""
+    file = "backbone.pth" if Path("backbone.pth").exists() else job["backbone"]
+    backbone.init_cfg = file and {"type": "Pretrained", "checkpoint": file}
     if backbone.type == "ResNet" and not job["backbone"] and not job["init"]:
         backbone.update(frozen_stages=-1, norm_eval=False)
 
@@ -208,6 +209,17 @@ def start_from(runner: Runner, path: str) -> None:
     runner.load_checkpoint(path)
 
 
+def check_backbone(backbone: Any, path: str) -> None:
+    """MMDetection passes over weights that do not fit. It renames and reorders those that do, so
+    each tensor is known here by its largest value."""
+    saved = torch.load(path, map_location="cpu", weights_only=False)
+    tensors = saved.get("state_dict", saved.get("model", saved)).values()
+    largest = {float(tensor.max()) for tensor in tensors}
+    loaded = [float(own.max()) in largest for own in backbone.parameters() if own.ndim > 1]
+    if sum(loaded) < 0.75 * len(loaded):
+        sys.exit(f"the backbone has only {sum(loaded)} of {len(loaded)} tensors. Check --arch.")
+
+
 def main() -> None:
     job = json.loads(Path("job.json").read_text())
     if job["device"] == "cpu":
@@ -227,10 +239,13 @@ def main() -> None:
     served.dump("result/model.py")
     runner = Runner.from_cfg(config)
     runner.job = job
-    if job["init"] and not config.resume:
+    if not config.resume:
         runner.model.init_weights()  # first, or it would be done over the loaded weights
         runner._init_model_weights = lambda: None
-        start_from(runner, job["init"])
+        if job["init"]:
+            start_from(runner, job["init"])
+        elif job["backbone"]:
+            check_backbone(runner.model.backbone, config.model.backbone.init_cfg.checkpoint)
     runner.train()
     curves = read_curves()
     facts = {

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,12 +30,12 @@ from skytally.detectors.mmdet import mmdet_python, worker_environment, worker_fa
 from skytally.detectors.outside import OutsideModelInfo
 from skytally.detectors.yolo import private_environment
 from skytally.detectors.yolo.layouts import PAD_VALUE
-from skytally.errors import InputError, OutputError, require
+from skytally.errors import InputError, ModelError, OutputError, require
 from skytally.files.output import staged_folder
 from skytally.options import PathLike
 from skytally.progress import progress_bar
 from skytally.runtime import check_device, usable_cores
-from skytally.training.settings import MMDETECTION, OutsideSettings, make_settings
+from skytally.training.settings import HUB_PREFIX, MMDETECTION, OutsideSettings, make_settings
 
 WORK_FOLDER = ".skytally-work"
 _MAY_CHANGE = "workers", "notes"  # between a kill and resuming: neither alters what is learnt
@@ -82,8 +83,7 @@ def train_outside(
     if start and start.suffix != framework.model_suffix:
         wanted = framework.model_suffix
         raise InputError(f"{init} is not a model of {framework.name}. Give a {wanted} file.")
-    if settings.backbone and not Path(settings.backbone).is_file():
-        raise InputError(f"The backbone {settings.backbone} does not exist. Download it first.")
+    backbone = fetch_backbone(settings.backbone)
     tiles = cut_tiles(train, val, settings)
     workers = 0 if device == "cpu" else min(usable_cores(), 8)
     job = {
@@ -91,7 +91,7 @@ def train_outside(
         "arch": arch,
         "init": start and str(start),
         "init_stamp": start and start.stat().st_mtime_ns,
-        "backbone": settings.backbone and str(Path(settings.backbone).resolve()),
+        "backbone": backbone and str(backbone),
         "device": device,
         "workers": workers if settings.workers is None else settings.workers,
         "classes": tiles.classes,
@@ -101,9 +101,17 @@ def train_outside(
         "notes": OutsideModelInfo(settings.gsd_m, settings.conf, settings.nms_iou).to_json(),
     }
     work = (folder / WORK_FOLDER).resolve()
-    if not _can_resume(work, job, overwrite):
+    if _can_resume(work, job, overwrite):
+        print(f"Resuming the run in {folder}", file=sys.stderr)
+    else:
+        origin = f"the backbone {settings.backbone}" if backbone else "random weights"
+        if start:
+            origin = f"{start}, in place of {origin}"
+        print(f"{arch} starts from {origin}.", file=sys.stderr)
         shutil.rmtree(work, ignore_errors=True)
         write_tiles(tiles, work / "tiles", framework.dataset_format, settings.tile_px)
+        if backbone and backbone.suffix == ".safetensors":
+            _convert_backbone(backbone, work / "backbone.pth")
     (work / "job.json").write_text(json.dumps(job, indent=1))
     (work / "result").mkdir(exist_ok=True)
     _run_worker(framework, job, work, folder / "train.log")
@@ -127,6 +135,31 @@ def find_framework(arch: str, device: str) -> Framework:
     check_device(device)
     layout = "yolo-obb" if arch.endswith("-obb") else "yolo"
     return Framework("Ultralytics", sys.executable, "ultralytics_worker.py", ".pt", layout)
+
+
+def fetch_backbone(name: str | None) -> Path | None:
+    """The file of pretrained weights. Only a name such as `timm/resnet50.tv_in1k` is downloaded."""
+    if not name or Path(name).is_file():
+        return Path(name).resolve() if name else None
+    if not name.startswith(HUB_PREFIX):
+        raise InputError(f"The backbone {name} does not exist. Give a file, or timm/NAME.")
+    hub = require("huggingface_hub", "train")
+    try:
+        return Path(hub.hf_hub_download(name, "model.safetensors"))
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise ModelError(f"Cannot download {name} ({cause}). Check it, or give a file.") from error
+
+
+def _convert_backbone(source: Path, target: Path) -> None:
+    """Save timm's weights as MMDetection reads them. timm counts Swin's downsampling as the start
+    of a stage, and MMDetection as the end of the one before."""
+    weights = require("safetensors.torch", "train").load_file(source)
+    moved = {
+        re.sub(r"(?<=^layers\.)\d(?=\.downsample)", lambda n: str(int(n[0]) - 1), key): tensor
+        for key, tensor in weights.items()
+    }
+    require("torch", "train").save(moved, target)
 
 
 def cut_tiles(train: Dataset, val: Dataset | None, settings: OutsideSettings) -> Dataset:
@@ -155,6 +188,12 @@ def cut_tiles(train: Dataset, val: Dataset | None, settings: OutsideSettings) ->
         tiles = tiles.renamed([f"{split}-{image.name}" for image in tiles.images])
         images = tuple(replace(image, split=split, id=None) for image in tiles.images)
         parts.append(replace(tiles, images=images, category_ids={}))
+    taught, checked = ({p.classes[n] for n in np.unique(p.labels.class_id)} for p in parts)
+    if not taught & checked:
+        raise InputError(
+            f"The validation labels are of {min(checked)!r}, which no training label is, so no "
+            "epoch could score. Rename the classes with `skytally dataset convert --class-map`."
+        )
     return Dataset.concat(parts, train.name)
 
 

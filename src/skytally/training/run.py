@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,6 +54,8 @@ def train_model(
     check_device(device)
     from skytally.training.builtin.job import MODEL, train_builtin
 
+    if init == "scratch":
+        print("The built-in network starts from random weights.", file=sys.stderr)
     summary = train_builtin(
         train, val, pool, folder, init=init, device=device, settings=given, overwrite=overwrite
     )

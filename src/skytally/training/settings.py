@@ -21,6 +21,7 @@ _Side = Annotated[
     int, Meta(ge=64, le=4096, multiple_of=32, description="a multiple of 32 from 64 to 4096")
 ]
 
+HUB_PREFIX = "timm/"  # of a backbone that is to be downloaded from Hugging Face
 _FINE_TUNING_LR = 0.001
 _SIZES = {  # of each Ultralytics family, the default first
     "yolov9": "stmce",
