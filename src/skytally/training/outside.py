@@ -147,8 +147,7 @@ def fetch_backbone(name: str | None) -> Path | None:
     try:
         return Path(hub.hf_hub_download(name, "model.safetensors"))
     except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise ModelError(f"Cannot download {name} ({cause}). Check it, or give a file.") from error
+        raise ModelError(f"Cannot download {name}. Check the name and the connection.") from error
 
 
 def _convert_backbone(source: Path, target: Path) -> None:
