@@ -23,7 +23,6 @@ from .red_models import GREEN, RED, crowd, picture, write_onnx, write_scene
 STUDIES = Path(__file__).parents[2] / "studies"
 STRATEGIES = """
 title = "<Reds>"
-model_gsd_m = "scene"
 [data.air]
 path = "data"
 sources = ["air"]
@@ -51,9 +50,10 @@ def labels(spots, classes=("car",), class_id=0):
 @pytest.fixture
 def calls(tmp_path, monkeypatch):
     """What was trained. A model called `red` sees red cars; any other, green ones too."""
-    red = write_onnx(tmp_path / "red.onnx", "columns", names={0: "car"}, task="detect")
+    notes = {"task": "detect", "skytally_notes": '{"gsd_m": 0.3}'}
+    red = write_onnx(tmp_path / "red.onnx", "columns", names={0: "car"}, **notes)
     names = {0: "car", 1: "truck"}
-    both = write_onnx(tmp_path / "both.onnx", "columns", classes=2, names=names, task="detect")
+    both = write_onnx(tmp_path / "both.onnx", "columns", classes=2, names=names, **notes)
     made = []
 
     def train(dataset, output, options, overwrite):
@@ -140,7 +140,11 @@ def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_pat
         ('sources = ["air"]', "gsd_m = -1", "gsd_m cannot be -1. Give a number above 0"),
         ('path = "data"', "path = 3", "path cannot be 3. Give a path"),
         ('path = "data"', "", "`data.air.path` is missing"),
-        ('"scene"', '"own"', 'model_gsd_m cannot be .own.. Give 0.01 to 1, or "scene"'),
+        (
+            "title",
+            'model_gsd_m = "own"\ntitle',
+            'model_gsd_m cannot be .own.. Give 0.01 to 1, or "scene"',
+        ),
         ("title", "conf = 25\ntitle", "conf cannot be 25. Give a number above 0 and below 1"),
         ("title", "format_version = 2\ntitle", "Upgrade skytally"),
         ('source = "air"', 'source = "space"', "cannot hold 'space' twice"),
@@ -213,7 +217,6 @@ def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_pat
         """
         data.vme = { path = "vme", gsd_m = 0.3 }
         data.dota = { path = "dota", gsd_m = 0.3 }
-        model_gsd_m = "scene"
         models.both = { arch = "builtin" }
         [matrix]
         unions.cdsi = ["vme", "dota"]
