@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -88,6 +89,16 @@ class ImageryError(InputError):
     """A scene cannot be read, or cannot show vehicles."""
 
 
+class NotPictureError(ImageryError):
+    """A raster holds measurements, such as a vegetation index."""
+
+
+class TileError(ImageryError):
+    """One tile of a mosaic cannot be read. `tile` is its name."""
+
+    tile: str
+
+
 class ModelError(SkytallyError):
     """A model cannot be loaded or run."""
 
@@ -114,6 +125,12 @@ class ModelWarning(SkytallyWarning):
 
 class DataWarning(SkytallyWarning):
     """Part of a table, zone file or dataset was left out or left empty."""
+
+
+def list_some(names: Sequence[object], most: int = 10) -> str:
+    """The first few names, for a message."""
+    more = f", and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def require(module: str, extra: str) -> ModuleType:

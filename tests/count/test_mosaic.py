@@ -1,10 +1,11 @@
+import cv2
 import numpy as np
 import pytest
 from affine import Affine
 from drawn import Bright, draw, lattice, utm, write, zones_m
 
 import skytally
-from skytally.errors import DataWarning
+from skytally.errors import ImageryError, ImageryWarning
 
 IMAGE = draw(600, 400, lattice(600, 400))
 LOT = zones_m((48, 24, 132, 96))  # 7 × 6 cars, across the join
@@ -21,17 +22,25 @@ def tiles(folder, date="2020-06-01", shift_px=0.0, collar=False, image=IMAGE):
 @pytest.mark.parametrize(
     "kind", [{}, {"shift_px": 0.4}, {"collar": True}, {"image": IMAGE.astype(np.uint16) * 3 + 99}]
 )
-def test_a_lot_across_two_tiles_is_one_row_and_a_car_in_both_is_one_car(tmp_path, kind):
+@pytest.mark.parametrize("mosaic", [None, True])
+def test_a_lot_across_two_tiles_is_one_row_and_a_car_in_both_is_one_car(tmp_path, kind, mosaic):
     tiles(tmp_path, **kind)
-    [row] = skytally.count(tmp_path, LOT, model=Bright(), mosaic=True).table.itertuples(index=False)
-    assert (row.count, row.coverage, row.date) == (42, 1, "2020-06-01")
-    assert len(skytally.detect(tmp_path, model=Bright(), mosaic=True)) == 150
+    [row] = skytally.count(tmp_path, LOT, model=Bright(), mosaic=mosaic).table.itertuples(
+        index=False
+    )
+    assert (row.scene, row.count, row.coverage, row.date) == (
+        "mosaic_2020-06-01",
+        42,
+        1,
+        "2020-06-01",
+    )
+    assert len(skytally.detect(tmp_path, model=Bright(), mosaic=mosaic)) == 150
 
 
-def test_without_the_flag_a_lot_across_tiles_is_pointed_out(tmp_path):
+def test_tiles_can_be_kept_apart(tmp_path):
     tiles(tmp_path)
-    with pytest.warns(DataWarning, match="--mosaic counts them whole"):
-        assert set(skytally.count(tmp_path, LOT, model=Bright()).table["status"]) == {"partial"}
+    rows = skytally.count(tmp_path, LOT, model=Bright(), mosaic=False).table
+    assert rows["status"].tolist() == ["partial"] * 2
 
 
 def test_each_date_is_a_mosaic_of_its_own(tmp_path):
@@ -68,7 +77,110 @@ def test_year_folders_date_their_scenes(tmp_path):
         assert rows[["date", "count"]].values.tolist() == [["2016", 42], ["2018", 0]]
 
 
-def test_undated_views_of_one_place_are_no_mosaic(tmp_path):
-    scenes = [write(tmp_path / name, IMAGE) for name in ("before.tif", "after.tif")]
-    with pytest.raises(skytally.SkytallyError, match="same ground"):
-        skytally.count(scenes, LOT, model=Bright(), mosaic=True)
+def cut(path, image, x0, x1, y=0, **profile):
+    path.parent.mkdir(exist_ok=True)
+    return write(path, image[:, x0:x1], utm() @ Affine.translation(x0, y), **profile)
+
+
+def found(scenes, **options):
+    """The number of vehicles in each scene."""
+    rows = skytally.count(scenes, model=Bright(), **options).table
+    return dict(rows[["scene", "count"]].values.tolist())
+
+
+def without(*lacking):
+    return draw(600, 400, [car for car in lattice(600, 400) if car not in lacking])
+
+
+@pytest.mark.parametrize("date", ["", "_2020"])
+@pytest.mark.parametrize("form", ["overlap", "touch", "copy", "jpeg", "tone"])
+def test_tiles_cut_from_one_image_are_one_scene(tmp_path, date, form):
+    end, start = {"touch": (300, 300), "copy": (600, 0)}.get(form, (400, 160))
+    profile = {"compress": "jpeg", "jpeg_quality": 60} if form == "jpeg" else {}
+    cut(tmp_path / f"a{date}.tif", IMAGE, 0, end, **profile)
+    image = (IMAGE * 0.85 + 20).astype(np.uint8) if form == "tone" else IMAGE
+    cut(tmp_path / f"b{date}.tif", image, start + 3 * (form == "jpeg"), 600, **profile)
+    assert found(tmp_path) == {f"mosaic{date}": 150}
+
+
+def test_undated_views_of_one_place_that_differ_by_a_car_stay_apart(tmp_path):
+    write(tmp_path / "before.tif", IMAGE)
+    write(tmp_path / "after.tif", without((300, 220)))
+    assert found(tmp_path) == {"before": 150, "after": 149}
+    with pytest.raises(ImageryError, match="same ground"):
+        found(tmp_path, mosaic=True)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+@pytest.mark.parametrize("start", [0, 160, 320])
+def test_scenes_of_one_date_that_disagree_are_not_settled_by_name(tmp_path, names, start):
+    full, empty = (f"{name}_2020" for name in names)
+    cut(tmp_path / f"{full}.tif", IMAGE, 0, 400)
+    cut(tmp_path / f"{empty}.tif", draw(600, 400, []), start, 600)
+    with pytest.warns(ImageryWarning, match="differ where they overlap"):
+        assert found(tmp_path) == {full: 100, empty: 0}
+    with pytest.raises(ImageryError, match="same ground and differ"):
+        found(tmp_path, mosaic=True)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_dated_tiles_flown_minutes_apart_join_by_place_not_by_name(tmp_path, names):
+    west, east = (tmp_path / f"{name}_2020-06-01.tif" for name in names)
+    cut(west, IMAGE, 0, 360)
+    cut(east, (without((300, 220), (340, 60)) * 0.9 + 15).astype(np.uint8), 280, 600)
+    assert found(tmp_path) == found([east, west]) == {"mosaic_2020-06-01": 150}
+
+
+def test_two_times_of_one_day_stay_apart(tmp_path):
+    for time in ("090000", "150000"):
+        write(tmp_path / f"lot_20200601T{time}.tif", IMAGE)
+    assert list(found(tmp_path).values()) == [150, 150]
+
+
+def test_only_tiles_that_touch_and_are_alike_join_and_each_group_has_a_name(tmp_path):
+    for site, y in (("north", 0), ("south", 5000)):
+        cut(tmp_path / f"{site}1_2020.tif", IMAGE, 0, 340, y)
+        cut(tmp_path / f"{site}2_2020.tif", IMAGE, 260, 600, y)
+    cut(tmp_path / "far_2020.tif", IMAGE, 0, 600, 9000)
+    write(tmp_path / "corner_2020.tif", IMAGE, utm() @ Affine.translation(600, 400))
+    write(tmp_path / "grey_2020.tif", IMAGE[..., 0])
+    write(tmp_path / "finer_2020.tif", cv2.resize(IMAGE, None, fx=2, fy=2), utm(0.15))
+    names = ["far_2020", "corner_2020", "grey_2020", "finer_2020"]
+    names += ["mosaic_2020_north1_2020", "mosaic_2020_south1_2020"]
+    backwards = sorted(tmp_path.iterdir(), reverse=True)
+    assert found(tmp_path) == found(backwards) == dict.fromkeys(names, 150)
+
+
+def test_undated_surveys_in_folders_of_their_own_are_not_mixed(tmp_path):
+    for survey, image in (("full", IMAGE), ("empty", draw(600, 400, []))):
+        cut(tmp_path / survey / "a.tif", image, 0, 300)
+        cut(tmp_path / survey / "b.tif", image, 300, 600)
+    assert found(tmp_path) == {"mosaic_full_a": 150, "mosaic_empty_a": 0}
+
+
+@pytest.mark.parametrize("mosaic", [None, True])
+@pytest.mark.parametrize(("level", "compress"), [(255, "deflate"), (255, "jpeg"), (0, "jpeg")])
+def test_a_blank_collar_gives_way_to_another_tiles_data(tmp_path, mosaic, level, compress):
+    collared = IMAGE.copy()
+    collared[:, 203:] = level
+    cut(tmp_path / "a.tif", collared, 0, 400, compress=compress)
+    cut(tmp_path / "b.tif", IMAGE, 160, 600)
+    assert found(tmp_path, mosaic=mosaic) == {"mosaic": 150}
+
+
+def test_a_mask_for_a_tile_or_for_the_mosaic_hides_its_ground(tmp_path):
+    (folder := tmp_path / "tiles").mkdir()
+    tiles(folder)
+    cv2.imwrite(str(plain := tmp_path / "b_2020-06-01.png"), np.ones((400, 340), np.uint8))
+    named = zones_m((78, 0, 180, 120), scene=["mosaic_2020-06-01"])
+    for mask in (plain, named):
+        assert found(folder, mask=mask) == {"mosaic_2020-06-01": 60}
+
+
+def test_a_file_that_will_not_open_fails_alone(tmp_path):
+    tiles(tmp_path)
+    (tmp_path / "c_2020-06-01.tif").write_bytes(b"not a raster")
+    with pytest.warns(ImageryWarning, match="c_2020-06-01 was left out"):
+        assert found(tmp_path) == {"mosaic_2020-06-01": 150}
+    with pytest.raises(ImageryError, match="not a raster"):
+        found(tmp_path, mosaic=True)

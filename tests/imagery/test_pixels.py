@@ -15,7 +15,7 @@ from rasterio.rpc import RPC
 from rasterio.warp import Resampling, calculate_default_transform, reproject
 
 import skytally
-from skytally.errors import ImageryError, ImageryWarning
+from skytally.errors import ImageryError, ImageryWarning, InputError
 from skytally.imagery import Rect, open_scene
 
 RED = draw(300, 200, lattice(300, 200, 50), colour=(240, 30, 30))
@@ -235,7 +235,7 @@ def test_a_window_is_a_piece_of_the_whole_resampled_scene(noise, gsd_m, x, y):
 
 def test_every_real_scene_opens_and_near_infrared_is_no_mask(shared, builtin):
     counts = skytally.count(
-        [shared / "data/scenes/naip", shared / "data/scenes/usgs"], model=builtin
+        [shared / "data/scenes/naip", shared / "data/scenes/usgs"], model=builtin, mosaic=False
     )
     table = counts.table.set_index("scene")
     assert not counts.failures
@@ -269,3 +269,70 @@ def test_longitudes_from_0_to_360(tmp_path):
     path = write(tmp_path / "a.tif", draw(300, 200, lattice(300, 200, 50)), place, "EPSG:4326")
     lot = gpd.GeoSeries([shapely.box(-117.001, 0, -116.999, 0.002)], crs=4326)
     assert skytally.count(path, lot, model=Bright()).table["count"].tolist() == [24]
+
+
+INDEX = (RED[..., 0].astype(np.float32) - 100) / 200
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("other", INDEX),
+        ("other", (INDEX * 10_000).astype(np.int16)),
+        ("NDVI", RED[..., 0]),
+        ("ndwi_coloured", RED[::-1]),
+        ("site_dsm", INDEX * 10 + 300),
+    ],
+)
+def test_an_index_is_no_picture(tmp_path, name, values):
+    index = write(tmp_path / f"{name}_2018.tif", values)
+    for year in (2016, 2018):
+        write(tmp_path / f"ortho_{year}.tif", RED)
+    with pytest.warns(ImageryWarning, match=f"{name}_2018 was left out: .* not a picture"):
+        counts = skytally.count(tmp_path, zones_m((0, 0, 90, 45)), model=Bright())
+    assert counts.totals.table["count"].tolist() == [RED_CARS] * 2
+    assert not counts.failures
+    with pytest.raises(ImageryError, match="not a picture.*--bands 1"):
+        skytally.detect(index, model=Bright())
+    assert skytally.detect(index, model=Bright(), bands="1").scenes == [index.stem]
+
+
+def test_grey_reflectance_with_a_little_noise_below_zero_is_a_picture(tmp_path):
+    assert red_cars(write(tmp_path / "a.tif", RED[..., 0] / np.float32(400) - 0.1)) == RED_CARS
+
+
+def test_an_open_scene_is_counted_as_it_was_opened(tmp_path):
+    path, west = write(tmp_path / "a.tif", RED[..., ::-1]), zones_m((0, 0, 15, 45))
+    with open_scene(path, bands="3,2,1", mask=west) as scene:
+        lots = zones_m((0, 0, 15, 45), (15, 0, 30, 45), (30, 0, 45, 45))
+        rows = skytally.count(scene, lots, model=Bright(), mask=lots[1:2], bands=[3, 2, 1]).table
+        assert rows["status"].tolist() == ["obscured", "obscured", "ok"]
+        assert rows["count"][2] == 3
+        assert red_cars(scene, gsd_m=0.3) == RED_CARS - 3
+        for other in ({"bands": "1,2,3"}, {"gsd_m": 0.25}, {"pan": path}):
+            with pytest.raises(InputError, match="open already"):
+                red_cars(scene, **other)
+
+
+def test_an_open_plain_image_takes_zones_in_pixels(tmp_path):
+    cv2.imwrite(str(path := tmp_path / "a.png"), RED[..., ::-1])
+    lot = gpd.GeoSeries([shapely.box(0, 0, 50, 80)])
+    with open_scene(path, gsd_m=0.3) as scene:
+        assert skytally.count(scene, lot, model=Bright()).table["count"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("name", "tags", "source"),
+    [
+        ("a_2018.tif", {}, "its file name"),
+        ("2018/a.tif", {}, "its folder"),
+        ("a_2001.tif", {"ACQUISITION_DATE": "2018"}, "its ACQUISITION_DATE tag"),
+    ],
+)
+def test_the_source_of_each_date_is_told(tmp_path, name, tags, source):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    with rasterio.open(write(tmp_path / name, RED), "r+") as raster:
+        raster.update_tags(**tags)
+    write(tmp_path / "undated.tif", RED)
+    [line] = skytally.detect(tmp_path, model=Bright()).describe_scenes()
+    assert line.endswith(f": dated 2018 by {source}")

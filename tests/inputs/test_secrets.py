@@ -1,11 +1,19 @@
 """The query and the user part of a URL are shown nowhere."""
 
+import json
 import traceback
 from pathlib import Path
+from urllib.parse import quote
 
+import numpy as np
 import pytest
+from drawn import Bright, draw, lattice, utm, write, zones_m
+from servers import FileServer, StacServer, stac_item
 
-from skytally.errors import DataWarning, InputError, hide_secrets
+import skytally
+from skytally.errors import DataWarning, ImageryWarning, InputError, hide_secrets
+
+SECRET = "SEC" + "RET"  # a traceback shows this file's lines
 
 PASSWORDS = ["SECRET", "p@SECRET", "a/SECRET", "12/SECRET", "SECRET#x", "x?SECRET", "my SECRET"]
 PASSWORDS += ["a@SECRET/b", "a@SECRET?b", "it's,(SECRET)", "SECRET:SECRET", "%40SECRET"]
@@ -70,4 +78,83 @@ def test_the_causes_in_a_traceback_are_hidden_too():
         refuse()
     shown = "".join(traceback.format_exception(caught.value))
     assert shown.count("example.org/a.tif") == 2
-    assert "SECRET" not in shown
+    assert SECRET not in shown
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder, image = tmp_path_factory.mktemp("served"), draw(200, 200, lattice(200, 200))
+    (folder / "twin").mkdir()
+    for name in ("a.tif", "twin/a.tif"):
+        write(folder / name, image)
+    write(folder / "coarse.tif", image, utm(10))
+    write(folder / "cloud.tif", np.ones((50, 50), np.uint8))
+    (folder / "item.json").write_text(json.dumps(stac_item("b", f"coarse.tif?sig={SECRET}")))
+    with FileServer(folder) as running:
+        yield running
+
+
+def sign(url):
+    return url.replace("//", f"//bob:{SECRET}@") + f"?sig={SECRET}"
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda url: {"scenes": url("coarse.tif")},
+        lambda url: {"scenes": url("absent.tif")},
+        lambda url: {"scenes": Path(url("a.tif"))},
+        lambda url: {"scenes": "/vsicurl/" + url("absent.tif")},
+        lambda url: {"scenes": "/vsicurl?url=" + quote(url("coarse.tif"), safe="")},
+        lambda url: {"scenes": url("item.json")},
+        lambda url: {"scenes": url("absent.json")},
+        lambda url: {"scenes": None, "stac": url("item.json")},
+        lambda url: {"pan": url("absent.tif")},
+        lambda url: {"pan": url("coarse.tif")},
+        lambda url: {"mask": url("absent.tif")},
+        lambda url: {"mask": url("cloud.gpkg")},
+        lambda url: {"zones": url("lots.gpkg")},
+        lambda url: {"model": url("model.onnx")},
+        lambda url: {"model": None, "detections": url("cars.gpkg")},
+        lambda url: {"bands": "7"},
+    ],
+)
+def test_no_refusal_or_log_shows_a_secret(server, given, caplog, capfd):
+    pytest.importorskip("pystac_client")
+    caplog.set_level("DEBUG")
+    options = {"scenes": sign(server.url("a.tif")), "model": Bright()}
+    with pytest.raises(skytally.SkytallyError) as caught:
+        skytally.count(**options | given(lambda name: sign(server.url(name))))
+    shown = [*traceback.format_exception(caught.value), caplog.text, *capfd.readouterr()]
+    assert not [text for text in shown if SECRET in text]
+
+
+@pytest.mark.parametrize("password", ["a/b", "a@b", "a#b", "a?b"])
+def test_a_password_that_could_pass_for_a_host_is_sent_nowhere(password):
+    from skytally.errors import check_url
+
+    check_url(f"http://bob:{quote(password, safe='')}@127.0.0.1/a.tif")
+    with pytest.raises(InputError, match="in http://127.0.0.1/a.tif ends. Percent-encode"):
+        check_url(f"http://bob:{password}@127.0.0.1/a.tif")
+
+
+def test_no_result_holds_a_secret(server, tmp_path):
+    scenes = [sign(server.url(name)) for name in ("a.tif", "twin/a.tif", "coarse.tif")]
+    options = {"model": Bright(), "mask": sign(server.url("cloud.tif")), "mosaic": False}
+    with pytest.warns(ImageryWarning, match="coarse was left out") as said:
+        counts = skytally.count(scenes, zones_m((0, 0, 60, 60)), **options)
+    counts.save(tmp_path)
+    assert counts.table["count"].tolist() == [24, 24]
+    with skytally.open_scene(scenes[0], mask=options["mask"]) as scene:
+        assert scene.mask_names == (server.url("cloud.tif"),)
+        shown = [counts, counts.vehicles, counts.failures, scene, [w.message for w in said]]
+    assert SECRET not in repr(shown) + counts._repr_html_()
+    assert not [file for file in tmp_path.rglob("*.*") if SECRET.encode() in file.read_bytes()]
+
+
+def test_the_scenes_of_a_search_show_no_secret(tmp_path):
+    pytest.importorskip("pystac_client")
+    with StacServer(tmp_path, [stac_item("a", f"a.tif?sig={SECRET}")]) as stac:
+        [scene] = skytally.search_stac(stac.url() + f"?key={SECRET}")
+    assert SECRET in scene.href
+    assert SECRET not in repr(scene)

@@ -6,7 +6,7 @@ import sys
 import pytest
 from servers import stac_item
 
-from skytally.errors import InputError
+from skytally.errors import ImageryWarning, InputError
 from skytally.imagery.sources import find_scenes
 
 
@@ -32,7 +32,9 @@ def test_a_folder_gives_its_imagery_and_nothing_else(tmp_path):
     )
     touch(tmp_path, "a-BROWSE.JPG", "PREVIEW_c.JPG", "b_udm2.tif", ".cache/d.tif")
     save(tmp_path / "lots.geojson", {"type": "FeatureCollection", "features": []})
-    assert names(tmp_path) == names(f"{tmp_path}/*") == names(f"{tmp_path}/**") == ["a", "b", "c"]
+    for given in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**"):
+        with pytest.warns(ImageryWarning, match="PREVIEW_c.JPG .*a-BROWSE.JPG .*b_udm2.tif"):
+            assert names(given) == ["a", "b", "c"]
     assert names(f"{tmp_path}/**/*.jp2") == ["c"]
     assert names(sorted(tmp_path.glob("a.*"))) == ["a"]
 
@@ -128,7 +130,7 @@ PAN = asset("pan", "pan")
 )
 def test_the_best_asset_is_chosen(assets, href, bands, pan):
     (source,) = find_scenes(stac_item("a", assets))
-    assert (source.href, source.bands, source.pan) == (href, bands, pan)
+    assert (source.href, source.metadata.bands, source.pan) == (href, bands, pan)
 
 
 def test_an_asset_per_band():
@@ -163,4 +165,31 @@ def test_bands_as_stac_1_1_names_them(tmp_path):
     assert scene.band_hrefs == tuple(str(tmp_path / f"my B{n}.tif") for n in (3, 2, 1))
     item = stac_item("b", "b.tif", bands=[{"eo:common_name": c} for c in colours.values()])
     item["assets"] = {"image": {"href": "b.tif"}}
-    assert find_scenes(save(tmp_path / "b.json", item))[0].bands == (3, 2, 1)
+    assert find_scenes(save(tmp_path / "b.json", item))[0].metadata.bands == (3, 2, 1)
+
+
+@pytest.mark.parametrize("other", ["lot_snow.tif", "lot-mask.png", "b.sid", "b.ECW", "deep/b.zip"])
+def test_what_a_folder_leaves_out_is_named(tmp_path, other, recwarn):
+    touch(tmp_path, "lot.tif", other)
+    with pytest.warns(ImageryWarning, match=f"left out: .*{other}"):
+        assert names(tmp_path) == ["lot"]
+    assert len(names([tmp_path, tmp_path / other])) == 2
+    assert not recwarn
+
+
+def test_a_linked_folder_and_an_item_without_its_download_are_named(tmp_path):
+    touch(tmp_path, "here/lot.tif", "there/b.tif")
+    (tmp_path / "here/link").symlink_to(tmp_path / "there")
+    save(tmp_path / "here/c.json", stac_item("c", "gone.tif"))
+    with pytest.warns(ImageryWarning, match="link .a link to a folder.*c.json .a STAC item"):
+        assert names(tmp_path / "here") == ["lot"]
+
+
+def test_an_asset_needs_an_item(tmp_path):
+    touch(tmp_path, "a.tif")
+    with pytest.raises(InputError, match="--asset visual chooses within STAC items"):
+        find_scenes(tmp_path, asset="visual")
+    chosen = find_scenes(stac_item("a", "/a.tif"), asset="visual")
+    assert names(chosen, asset="visual") == ["a"]
+    with pytest.raises(InputError, match="--asset other"):
+        find_scenes(chosen, asset="other")

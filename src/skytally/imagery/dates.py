@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from itertools import takewhile
 
@@ -76,6 +76,12 @@ def date_in_folders(folders: Sequence[str], shared: int = 0) -> str | None:
         if start + len(below) >= shared:
             return date_in_name("-".join([kinds[start], *below]))
     return None
+
+
+def shared_folders(paths: Iterable[Sequence[str]]) -> list[str]:
+    """The folders with which all the paths start."""
+    levels = map(set, zip(*paths, strict=False))
+    return [level.pop() for level in takewhile(lambda level: len(level) == 1, levels)]
 
 
 def parse_date(text: str) -> str | None:

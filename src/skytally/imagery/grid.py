@@ -1,4 +1,4 @@
-"""Grids of pixels on the map, and resampling from one to another."""
+"""Grids of pixels on the map, which of them hold data, and resampling from one grid to another."""
 
 from __future__ import annotations
 
@@ -131,6 +131,32 @@ def both_valid(first: Mask | None, second: Mask | None) -> Mask | None:
     return first & second
 
 
+_COLLAR_M, _STRIP_M = 6.0, 40.0
+"""Blank ground this wide, or this long, is no data. Anything smaller may be a vehicle."""
+
+
+def outside_collar(values: NDArray[Any], blanks: Sequence[int], gsd_m: float) -> Mask | None:
+    """Which pixels are not in a wide area of a blank value; None if there is no such area."""
+    side = round(_COLLAR_M / gsd_m) | 1
+    step = max(side // 2, 1)
+    probes = (values[::step, ::step], values[-1:, ::step], values[::step, -1:])
+    present = [v for v in blanks if any((probe == v).all(2).any() for probe in probes)]
+    if not present:
+        return None
+    planes = list(values.transpose(2, 0, 1))
+    blank = np.logical_or.reduce([np.logical_and.reduce([p == v for p in planes]) for v in present])
+    kernel = np.ones((side, side), np.uint8)
+    strip = np.ones((1, round(_STRIP_M / gsd_m) | 1), np.uint8)
+    opened = (
+        cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, k) for k in (kernel, strip, strip.T)
+    )
+    collar = np.maximum.reduce(list(opened))
+    if not collar.any():
+        return None
+    # A square cannot reach into the collar's corners, so take in what adjoins it too.
+    return ~(blank & cv2.dilate(collar, kernel).view(bool))
+
+
 def sample_rects(grid: Grid, per_side: int = 4, side_px: int = 256) -> list[Rect]:
     """A fixed sample, spread evenly and aligned to file blocks; all of a small grid."""
 
@@ -245,11 +271,9 @@ class Regridded:
         block = self.source.read(needed)
         if aligned and needed == exact:
             return block
-        return self._warped(
-            block, corners - np.array(needed[:2]), rect, self.smooth and not aligned
-        )
+        return self._warp(block, corners - np.array(needed[:2]), rect, self.smooth and not aligned)
 
-    def _warped(
+    def _warp(
         self, block: PixelBlock, corners: NDArray[np.float64], rect: Rect, cubic: bool
     ) -> PixelBlock:
         values, valid = block
@@ -263,6 +287,26 @@ class Regridded:
         return PixelBlock(
             moved.reshape(rect.height, rect.width, -1), None if inside.all() else inside
         )
+
+
+class Stack:
+    """A source per band, on the grid of the first."""
+
+    def __init__(self, bands: Sequence[PixelSource]) -> None:
+        self.grid, self.dtype = bands[0].grid, bands[0].dtype
+        self.files: Sequence[str] = [file for band in bands for file in band.files]
+        self._bands = [Regridded(band, self.grid) for band in bands]
+
+    def close(self) -> None:
+        for band in self._bands:
+            band.close()
+
+    def read(self, rect: Rect) -> PixelBlock:
+        blocks = [band.read(rect) for band in self._bands]
+        valid = None
+        for block in blocks:
+            valid = both_valid(valid, block.valid)
+        return PixelBlock(np.dstack([block.values[..., :1] for block in blocks]), valid)
 
 
 def pixel_steps_m(width: int, height: int, transform: Iterable[float], crs: str) -> Floats:

@@ -1,73 +1,106 @@
-"""A user's mask of ground that the imagery does not show, such as cloud or snow."""
+"""A user's masks of ground that cannot be seen, such as cloud, and which scenes each is for.
+
+A feature is for the scene and date in its `scene` and `date` fields. Failing those, a mask is for
+the scene and date in its file's name, and failing those for every scene. No mask has a say in what
+another is for.
+"""
 
 from __future__ import annotations
 
+import copy
+import glob
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from affine import Affine
 
-from skytally.errors import InputError
-from skytally.files.inputs import VECTOR_SUFFIXES
+from skytally.boxes.geodesy import reproject
+from skytally.errors import DataWarning, InputError, hide_secrets, list_some
+from skytally.files.image_names import match_image_names, stem_of
+from skytally.files.inputs import SCENE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.imagery.dates import (
+    date_in_folders,
+    date_in_name,
+    dates_agree,
+    parse_date,
+    shared_folders,
+)
 from skytally.imagery.grid import Grid, Mask, Rect, Regridded, convert_pixels
+from skytally.imagery.metadata import absolute_path, file_path
 from skytally.imagery.raster import Raster, allow_plain_images
-
-if TYPE_CHECKING:
-    import geopandas as gpd
+from skytally.imagery.scene import CloudMask, Scene
+from skytally.options import as_list
 
 _VECTOR_SUFFIXES = (*VECTOR_SUFFIXES, ".json", ".zip", ".gml", ".csv")
+_FOLDER_SUFFIXES = (*SCENE_SUFFIXES, *VECTOR_SUFFIXES, ".gml")
 
 
-@dataclass(frozen=True)
 class RasterMask:
-    """A value from 0.5 up hides the ground. Off the map, it lies on the scene's pixels."""
+    """A value from 0.5 up hides the ground. The file stays closed until its scene is read."""
 
-    raster: Raster
-    scene: Grid | None = None
-
-    @property
-    def files(self) -> Sequence[str]:
-        return self.raster.files
-
-    def on(self, scene: Grid, name: str) -> RasterMask:
-        own = self.raster.grid
-        if own.crs and scene.crs:
-            return self
-        if own.rect != scene.rect:
+    def __init__(self, href: str) -> None:
+        self._raster = raster = Raster(href)
+        raster.close()
+        if len(raster.bands) not in (1, 3):
             raise InputError(
-                f"The mask {self.raster.href} differs in size from {name}, and they are not both "
+                f"The mask {href} has {len(raster.bands)} bands. Keep the one that marks cloud: "
+                "gdal_translate -b N IN.tif OUT.tif"
+            )
+        raster.bands, raster.palette = (1,), None
+        self.name, self.files, self.crs = hide_secrets(href), raster.files, raster.grid.crs
+        self.outlines = [shapely.Polygon(raster.grid.to_map(raster.grid.rect.corners))]
+
+    def lay_on(self, scene: Scene) -> RasterMask:
+        """Unless both are on the map, the mask lies on the scene pixel for pixel."""
+        if self.crs and scene.crs:
+            return self
+        if self._raster.grid.rect != scene.grid().rect:
+            raise InputError(
+                f"The mask {self.name} differs in size from {scene.name}, and they are not both "
                 "on the map. Georeference them."
             )
-        return replace(self, scene=scene)
+        placed = copy.deepcopy(self)
+        placed._raster.grid = scene.grid()
+        return placed
 
     def hidden(self, grid: Grid, rect: Rect) -> Mask:
-        if self.scene is not None:
-            transform = self.raster.grid.transform @ ~self.scene.transform @ grid.transform
-            grid = replace(grid, transform=transform, crs=None)
-        values, valid = Regridded(self.raster, grid, smooth=False).read(rect)
+        own = self._raster.grid
+        if Rect.around(convert_pixels(rect.corners, grid, own)).clipped(own.rect).is_empty:
+            return np.zeros((rect.height, rect.width), bool)
+        values, valid = Regridded(self._raster, grid, smooth=False).read(rect)
         return (np.abs(values[..., 0]) >= 0.5) & (True if valid is None else valid)
 
+    def close(self) -> None:
+        self._raster.close()
 
-@dataclass(frozen=True)
+
 class VectorMask:
     """Polygons hide the ground. Over a scene that is not on the map, they are in its pixels."""
 
-    tree: shapely.STRtree
-    crs: str | None
-    path: str
+    def __init__(self, frame: Any, path: str) -> None:
+        from skytally.files.vectors import ensure_crs, fits_degrees
 
-    @property
-    def files(self) -> Sequence[str]:
-        return [self.path]
+        self.name: str = hide_secrets(path)
+        self.files: Sequence[str] = [path]
+        on_map = fits_degrees(frame) or (frame.crs is not None and not frame.crs.is_geographic)
+        self.crs = ensure_crs(frame, path).crs.to_wkt() if on_map else None
+        self.outlines = _to_polygons(frame.geometry.to_numpy(), path)
+        self._tree = shapely.STRtree(self.outlines)
 
-    def on(self, scene: Grid, name: str) -> VectorMask:
+    def lay_on(self, scene: Scene) -> VectorMask:
         if scene.crs and self.crs is None:
-            raise InputError(f"The mask {self.path} has no CRS, unlike {name}. Save it with one.")
+            raise InputError(
+                f"The mask {self.name} has no CRS, unlike {scene.name}. Save it with one."
+            )
         return self
 
     def hidden(self, grid: Grid, rect: Rect) -> Mask:
@@ -75,66 +108,224 @@ class VectorMask:
 
         own = Grid(0, 0, Affine.identity(), self.crs)
         window = shapely.Polygon(convert_pixels(rect.grown(8).corners, grid, own))
-        near = shapely.intersection(self.tree.geometries[self.tree.query(window)], window)
+        near = shapely.intersection(self.outlines[self._tree.query(window)], window)
         near = near[shapely.area(near) > 0]
-        shapes = shapely.transform(near, lambda xy: convert_pixels(xy, own, grid) - rect[:2])
-        if not len(shapes):
+        if not len(near):
             return np.zeros((rect.height, rect.width), bool)
+        shapes = shapely.transform(near, lambda xy: convert_pixels(xy, own, grid) - rect[:2])
         with allow_plain_images():
             return rasterize(shapes, (rect.height, rect.width), dtype="uint8").view(bool)
 
+    def close(self) -> None:
+        """It holds no file open."""
+
+
+def _to_polygons(shapes: Any, path: str) -> Any:
+    """A closed line is an outline. Any other line, or a point, would hide nothing."""
+    parts = shapely.get_parts(shapely.get_parts(shapes))
+    parts = parts[~shapely.is_empty(parts)]
+    for index in np.flatnonzero(shapely.get_dimensions(parts) < 2):
+        if not parts[index].is_closed or len(parts[index].coords) < 4:
+            kind = "a point" if parts[index].geom_type == "Point" else "a line that is not closed"
+            raise InputError(f"The mask {path} has {kind}, which hides nothing. Draw polygons.")
+        parts[index] = shapely.Polygon(parts[index].coords)
+    return shapely.make_valid(parts)
+
+
+class MaskCandidate(NamedTuple):
+    """A scene that masks may be for. `scene` is None if it would not open.
+
+    Attributes:
+        mosaic: The name of the mosaic that it is a tile of, or its own name.
+    """
+
+    name: str
+    href: str
+    scene: Scene | None
+    mosaic: str
+
+
+class GivenMask(NamedTuple):
+    """A file or GeoDataFrame, and whether the user named it rather than its folder or a glob."""
+
+    source: Any
+    is_named: bool
+
+
+def list_masks(given: Any) -> list[GivenMask]:
+    """One mask or a list, with each folder or glob replaced by its files."""
+    masks = []
+    for each in as_list(given):
+        text = os.fspath(each) if isinstance(each, str | os.PathLike) else ""
+        if text and Path(text).is_dir():
+            text = str(Path(glob.escape(text), "**", "*"))
+        elif (
+            not re.search(r"[*?[]", text) or re.search(r":/.*\?|^/vsi", text) or Path(text).exists()
+        ):
+            masks.append(GivenMask(text or each, True))
+            continue
+        found = sorted(filter(os.path.isfile, glob.glob(text, recursive=True)))  # noqa: PTH207
+        if not (files := [file for file in found if file.lower().endswith(_FOLDER_SUFFIXES)]):
+            raise InputError(f"--mask {each} holds no raster or vector file.")
+        masks += [GivenMask(file, False) for file in files]
+        owners = {*files, *(str(Path(file).with_suffix("")) for file in files)}
+        if rest := [
+            f for f in found if not owners & {f.removesuffix(".aux.xml"), f.rsplit(".", 1)[0]}
+        ]:
+            message = f"These were not taken for masks: {list_some(rest)}. Name any that is one."
+            warnings.warn(message, DataWarning, stacklevel=2)
+    return masks
+
+
+def assign_masks(
+    given: Sequence[GivenMask], candidates: Sequence[MaskCandidate]
+) -> list[tuple[CloudMask, ...]]:
+    """Each scene's masks. One that hides nothing is refused if the user named it, or if it names a
+    scene; a folder or a mask's features may cover more than these scenes, with a warning."""
+    index = _SceneIndex(candidates)
+    assigned: list[list[CloudMask]] = [[] for _ in candidates]
+    unused, refusals = [], []
+    for source, is_named in given:
+        parts = list(index.read_parts(source))
+        touched = [index.find_touched(part) for part in parts]
+        for part, positions in zip(parts, touched, strict=True):
+            for n in positions:
+                if scene := candidates[n].scene:
+                    assigned[n].append(part.mask.lay_on(scene))
+            unused += [] if positions else [part.mask.name + part.label]
+        if not any(touched):
+            refusals.append(_explain_unused(parts, candidates))
+            is_astray = any(p.names_scene and p.positions and len(p.mask.outlines) for p in parts)
+            if is_named or is_astray or len(refusals) == len(given):
+                raise InputError(refusals[-1])
+    if unused:
+        message = f"These masks hide nothing in any scene that they are for: {list_some(unused)}."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return list(map(tuple, assigned))
+
 
 @dataclass(frozen=True)
-class Masks:
-    """Hides what any of its parts does."""
+class _MaskPart:
+    """A mask, or the features of one with the same fields, and the scenes that it is for."""
 
-    parts: tuple[CloudMask, ...]
-
-    @property
-    def files(self) -> Sequence[str]:
-        return [file for part in self.parts for file in part.files]
-
-    def on(self, scene: Grid, name: str) -> Masks:
-        return Masks(tuple(part.on(scene, name) for part in self.parts))
-
-    def hidden(self, grid: Grid, rect: Rect) -> Mask:
-        return np.logical_or.reduce([part.hidden(grid, rect) for part in self.parts])
+    mask: RasterMask | VectorMask
+    positions: set[int]
+    names_scene: bool
+    label: str = ""
 
 
-CloudMask = RasterMask | VectorMask | Masks
-MaskSource = Any
-"""A raster or vector file, or a GeoDataFrame."""
+def _explain_unused(parts: Sequence[_MaskPart], candidates: Sequence[MaskCandidate]) -> str:
+    start = f"The mask {parts[0].mask.name}"
+    if not any(len(part.mask.outlines) for part in parts):
+        return f"{start} is empty. Leave it out."
+    if positions := [n for part in parts for n in sorted(part.positions)]:
+        example = candidates[positions[0]].name
+        return f"{start} touches no scene that it is for, such as {example}. Check its CRS."
+    return (
+        f"{start} is for other scenes or dates than these, by its name, its folder, or its `scene` "
+        "or `date` field. Leave it out, or take the date out of its name to mask every scene."
+    )
 
 
-def read_mask(source: MaskSource) -> CloudMask:
-    if not is_raster(source):
-        return vector_mask(*read_outlines(source))
-    raster = Raster(os.fspath(source))
-    if len(raster.bands) not in (1, 3):
-        raise InputError(
-            f"The mask {source} has {len(raster.bands)} bands. Keep the one that marks cloud: "
-            "gdal_translate -b N IN.tif OUT.tif"
-        )
-    raster.bands, raster.palette = (1,), None
-    return RasterMask(raster)
+class _SceneIndex:
+    """The scenes of a run by name, date and place."""
+
+    def __init__(self, candidates: Sequence[MaskCandidate]) -> None:
+        self._candidates, self._all = candidates, set(range(len(candidates)))
+        self._paths = [absolute_path(each.href) for each in candidates]
+        self._by_words: dict[tuple[str, ...], set[int]] = {}
+        for n, (each, path) in enumerate(zip(candidates, self._paths, strict=True)):
+            for stem in (stem_of(each.name), path.stem):
+                self._by_words.setdefault(_split_words(stem), set()).add(n)
+        self._shared = shared_folders([path.parent.parts for path in self._paths])
+        self._on_date, self._tree_in = cache(self._find_on_date), cache(self._build_tree)
+
+    def read_parts(self, source: Any) -> Iterator[_MaskPart]:
+        is_file = isinstance(source, str)
+        by_file = self._match_file(source) if is_file else (self._all, False)
+        if is_file and file_path(source).suffix.lower() not in _VECTOR_SUFFIXES:
+            yield _MaskPart(RasterMask(source), *by_file)
+            return
+        from skytally.files.tables import as_text, column_key
+        from skytally.files.vectors import read_vector
+
+        if not is_file and not hasattr(source, "total_bounds"):
+            raise InputError(f"A mask is a file or a GeoDataFrame, not a {type(source).__name__}.")
+        frame, path = (read_vector(source), source) if is_file else (source, "given in Python")
+        frame = frame.reset_index(drop=True)
+        fields = {column_key(key): key for key in getattr(frame, "columns", ())}
+        if not len(frame) or not fields.keys() & {"scene", "date"}:
+            yield _MaskPart(VectorMask(frame, path), *by_file)
+            return
+        blank = np.full(len(frame), "")
+        keys = [
+            as_text(frame[fields[key]]) if key in fields else blank for key in ("date", "scene")
+        ]
+        for (text, name), rows in frame.groupby(keys):
+            date = parse_date(text.removesuffix(" 00:00:00")) if text else None
+            if text and date is None:
+                raise InputError(f"The mask {path} has the date {text!r}. Write it as 2020-06-01.")
+            positions = self._on_date(date) if date else self._all
+            positions = self._match_field(name, positions, path) if name else positions
+            scenes = (positions, bool(name)) if name or date else by_file
+            label = f" ({f'{name} {date or str()}'.strip()})" if name or date else ""
+            yield _MaskPart(VectorMask(rows, path), *scenes, label)
+
+    def find_touched(self, part: _MaskPart) -> list[int]:
+        """Those of its scenes that a mask reaches, or may: it cannot be told off the map."""
+        tree, unplaced = self._tree_in(part.mask.crs, isinstance(part.mask, RasterMask))
+        reached = tree.query(part.mask.outlines, "intersects")[1].tolist()
+        return sorted(part.positions & {*reached, *unplaced})
+
+    def _build_tree(self, crs: str | None, is_raster: bool) -> tuple[shapely.STRtree, list[int]]:
+        outlines: list[Any] = [None] * len(self._candidates)
+        unplaced = []
+        for n, (_, _, scene, _) in enumerate(self._candidates):
+            if scene is None or (scene.crs and not crs) or (is_raster and not scene.crs):
+                unplaced.append(n)
+                continue
+            corners = scene.grid().to_map(scene.grid().rect.corners)
+            corners = reproject(corners, scene.crs, crs) if scene.crs and crs else corners
+            outlines[n] = shapely.Polygon(corners) if np.isfinite(corners).all() else None
+        return shapely.STRtree(outlines), unplaced
+
+    def _find_on_date(self, date: str) -> set[int]:
+        """A scene with no date may be of any."""
+        dates = (each.scene and each.scene.date for each in self._candidates)
+        return {n for n, own in enumerate(dates) if not own or dates_agree(own, date)}
+
+    def _match_field(self, name: str, among: set[int], path: str) -> set[int]:
+        """The scene or mosaic of this name, or else the scene whose file it is."""
+        if exact := {
+            n for n in among if name in (self._candidates[n].name, self._candidates[n].mosaic)
+        }:
+            return exact
+        order = sorted(among & self._by_words.get(_split_words(stem_of(name)), set()))
+        for known in ([self._candidates[n].name for n in order], [self._paths[n] for n in order]):
+            if (found := match_image_names([name], known, path)[0]) is not None:
+                return {order[found]}
+        return set()
+
+    def _match_file(self, href: str) -> tuple[set[int], bool]:
+        """The scenes that a file's name and folders point to, and whether it names one. The longest
+        name is meant; of namesakes, the one in a folder that is called the same."""
+        path = absolute_path(href)
+        words, folders = _split_words(path.stem), path.parent.parts
+        fits = [
+            ((len("".join(words[a:b])), self._paths[n].parent.name == path.parent.name), n)
+            for a, b in combinations(range(len(words) + 1), 2)
+            for n in self._by_words.get(words[a:b], ())
+        ]
+        best = max((fit for fit, _ in fits), default=None)
+        named = {n for fit, n in fits if fit == best}
+        shared = max(len(shared_folders([folders, self._shared])), len(folders) - 3)
+        date = date_in_name(path.stem) or date_in_folders(folders, shared)
+        # A date in the scene's own name is part of that name, even if its metadata corrects it.
+        if not date or (len(named) == 1 and date_in_name(self._paths[min(named)].stem) == date):
+            return named or self._all, bool(named)
+        return (named or self._all) & self._on_date(date), bool(named)
 
 
-def is_raster(source: MaskSource) -> bool:
-    is_file = isinstance(source, str | os.PathLike)
-    return is_file and Path(source).suffix.lower() not in _VECTOR_SUFFIXES
-
-
-def read_outlines(source: MaskSource) -> tuple[gpd.GeoDataFrame, str]:
-    """The features of a vector mask, and its name."""
-    from skytally.files.vectors import read_vector
-
-    is_file = isinstance(source, str | os.PathLike)
-    return (read_vector(source), os.fspath(source)) if is_file else (source, "given")
-
-
-def vector_mask(frame: gpd.GeoDataFrame, name: str) -> VectorMask:
-    from skytally.files.vectors import ensure_crs, fits_degrees
-
-    on_map = fits_degrees(frame) or (frame.crs is not None and not frame.crs.is_geographic)
-    crs = ensure_crs(frame, name).crs.to_wkt() if on_map else None
-    return VectorMask(shapely.STRtree(shapely.make_valid(frame.geometry.values)), crs, name)
+def _split_words(name: str) -> tuple[str, ...]:
+    """Whole words are compared, so that `lot_1` is not found in `lot_10`."""
+    return tuple(re.findall(r"[^\W_]+", name.lower()))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
+from skytally.errors import hide_secrets
 from skytally.imagery.dates import common_date, date_in_name, parse_date
 
 Json = dict[str, Any]
@@ -41,6 +43,7 @@ class Metadata:
     Attributes:
         date: ISO 8601, as precise as is known.
         bands: The file's red, green and blue bands, counted from 1.
+        date_source: Where the date was read, in words that can follow "dated 2018 by".
     """
 
     date: str | None = None
@@ -48,11 +51,14 @@ class Metadata:
     gsd_m: float | None = None
     off_nadir_deg: float | None = None
     bands: tuple[int, ...] | None = None
+    date_source: str | None = field(default=None, compare=False)
 
     def __or__(self, other: Metadata) -> Metadata:
         """These facts, with the gaps filled from `other`."""
-        pairs = zip(astuple(self), astuple(other), strict=True)
-        return Metadata(*(fallback if own is None else own for own, fallback in pairs))
+        pairs = zip(astuple(self)[:-1], astuple(other), strict=False)
+        facts: list[Any] = [fallback if own is None else own for own, fallback in pairs]
+        dated = self if self.date else other
+        return replace(Metadata(*facts), date_source=dated.date and dated.date_source)
 
 
 def read_metadata(href: str, dataset: Any = None, known: Metadata | None = None) -> Metadata:
@@ -63,18 +69,33 @@ def read_metadata(href: str, dataset: Any = None, known: Metadata | None = None)
     """
     found = known or Metadata()
     if "://" not in href and not href.startswith("/vsi"):
-        for beside in _sidecars(Path(href)):
+        for beside in _read_sidecars(Path(href)):
             found |= beside
     if dataset is not None:
-        found |= _from_vendor(dataset.tags(ns="IMD").items(), href)
+        found |= _parse_vendor_fields(dataset.tags(ns="IMD").items(), href, "its vendor's metadata")
         if found.date is None:
-            found |= Metadata(_tagged_date(dataset.tags() | dataset.tags(ns="IMAGERY")))
-    return found if found.date else found | Metadata(date_in_name(file_path(href).stem))
+            found |= _read_date_tag(dataset.tags() | dataset.tags(ns="IMAGERY"))
+    if found.date:
+        return found
+    return found | Metadata(date_in_name(file_path(href).stem), date_source="its file name")
+
+
+def is_url(href: str) -> bool:
+    return href.startswith(("http://", "https://"))
 
 
 def file_path(href: str) -> PurePosixPath:
-    """The path in an address, without a URL's query, which may hold a secret."""
-    return PurePosixPath(unquote(href.split("?")[0]) if "://" in href else Path(href).as_posix())
+    """The path in an address, without the user part and query of a URL, which may be secret."""
+    if href.startswith("/vsicurl?"):
+        href = parse_qs(href.partition("?")[2]).get("url", ["vsicurl"])[0]
+    if "://" not in href:
+        return PurePosixPath(Path(href).as_posix())
+    return PurePosixPath(unquote(hide_secrets(href).partition("?")[0]))
+
+
+def absolute_path(href: str) -> PurePosixPath:
+    """As `file_path`, with all the folders above a local file."""
+    return file_path(href if "://" in href else os.path.abspath(href))  # noqa: PTH100
 
 
 def stac_metadata(item: Json, asset: Json | None = None) -> Metadata:
@@ -89,6 +110,7 @@ def stac_metadata(item: Json, asset: Json | None = None) -> Metadata:
         _number(fields.get("gsd")),
         _number(fields.get("view:off_nadir")),
         _positions(band_names(asset or {}, item), ("red", "green", "blue")),
+        "its STAC item",
     )
 
 
@@ -113,7 +135,8 @@ def stac_document(path: Path) -> Json | None:
     return document if isinstance(document, dict) else None
 
 
-def _sidecars(path: Path) -> Iterator[Metadata]:
+def _read_sidecars(path: Path) -> Iterator[Metadata]:
+    """The facts in each file that describes a raster, the most trusted first."""
     item = stac_document(path.parent / f"{path.stem}.json")
     if item and item.get("type") == "Feature":
         own = (a for a in item.get("assets", {}).values() if file_path(a["href"]).name == path.name)
@@ -122,16 +145,17 @@ def _sidecars(path: Path) -> Iterator[Metadata]:
     stems = dict.fromkeys([path.stem, product, re.sub("^IMG_", "DIM_", product)])
     for name in (stem + suffix for stem in stems for suffix in (".IMD", ".imd", ".XML", ".xml")):
         if (file := path.parent / name).is_file() and file.stat().st_size <= _MOST_SIDECAR_BYTES:
-            yield _from_vendor(_vendor_fields(file.read_text("latin-1")), path.name)
+            yield _parse_vendor_fields(_split_fields(file.read_text("latin-1")), path.name, name)
 
 
-def _vendor_fields(text: str) -> Iterator[tuple[str, str]]:
+def _split_fields(text: str) -> Iterator[tuple[str, str]]:
     """The `key = value;` lines of an IMD file, or the elements of its XML form or of DIMAP."""
     yield from re.findall(r'(?m)^[ \t]*(\w+)[ \t]*=[ \t]*"?([^";\r\n]*)', text)
     yield from re.findall(r"<(\w+)(?: [^<>]*)?>([^<]*)", text)
 
 
-def _from_vendor(fields: Iterable[tuple[str, str]], name: str) -> Metadata:
+def _parse_vendor_fields(fields: Iterable[tuple[str, str]], name: str, source: str) -> Metadata:
+    """Airbus's or Maxar's facts about the raster `name`. `source` says where they were read."""
     values: dict[str, str] = {}
     groups = set()
     for key, value in fields:
@@ -151,6 +175,7 @@ def _from_vendor(fields: Iterable[tuple[str, str]], name: str) -> Metadata:
             _number(first("resampling_spacing")),
             _number(first("viewing_angle").lstrip("-")),
             (1, 2, 3) if true_colour else None,
+            source,
         )
     cloud = _number(first("cloudcover"))
     spectrum = [band for band in _MAXAR_SPECTRUM if band in groups]
@@ -161,14 +186,17 @@ def _from_vendor(fields: Iterable[tuple[str, str]], name: str) -> Metadata:
         _number(first("productgsd", "meanproductgsd", "meancollectedgsd")),
         _number(first("meanoffnadirviewangle", "offnadirviewangle")),
         _positions(order, "rgb"),
+        source,
     )
 
 
-def _tagged_date(tags: Mapping[str, str]) -> str | None:
-    values = {re.sub("[^a-z]", "", key.lower()): value for key, value in tags.items()}
-    dates = (parse_date(values[key]) for key in _CAPTURE_TAGS if key in values)
-    # GDAL gives the first second of 1970 where a vendor's file has no time.
-    return next((date for date in dates if date and not date.startswith("1970-01-01")), None)
+def _read_date_tag(tags: Mapping[str, str]) -> Metadata:
+    keys = {re.sub("[^a-z]", "", key.lower()): key for key in tags}
+    for key in (keys[name] for name in _CAPTURE_TAGS if name in keys):
+        # GDAL gives the first second of 1970 where a vendor's file has no time.
+        if (date := parse_date(tags[key])) and not date.startswith("1970-01-01"):
+            return Metadata(date, date_source=f"its {key} tag")
+    return Metadata()
 
 
 def _positions(names: Sequence[str], wanted: Sequence[str]) -> tuple[int, ...] | None:

@@ -1,141 +1,380 @@
-"""Several files as one source of pixels: the tiles of a capture, or a file per band."""
+"""The tiles of one capture as one image: which scenes are such tiles, and their joined pixels."""
 
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+import warnings
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum, auto
+from pathlib import PurePath
 from typing import Any
 
+import cv2
 import numpy as np
+import shapely
 from affine import Affine
+from numpy.typing import NDArray
 
-from skytally.boxes import Detections
-from skytally.boxes.overlap import overlaps_within
+from skytally.boxes.geodesy import WGS84, is_local, reproject
+from skytally.errors import ImageryError, ImageryWarning, TileError, list_some
+from skytally.imagery.dates import middle_of_date
 from skytally.imagery.grid import (
     Grid,
     PixelBlock,
-    PixelSource,
     Rect,
     Regridded,
     both_valid,
     convert_pixels,
+    outside_collar,
+    sample_rects,
 )
-from skytally.imagery.regions import outside_collar
+from skytally.imagery.opening import check_scene_size
+from skytally.imagery.scene import Scene
 
 _MOST_OPEN = 64
 _COLLAR_CONTEXT_M = 20
+_NO_DATA, _BLANK, _DATA = 0, 1, 2
+"""What a tile has at a pixel. Blank is a wide white or black area: a collar, or else a roof."""
+_SAME_PIXEL_SIZE = 1.02
+_ONE_PASS = timedelta(minutes=10)
+_CELL_M, _SAME_TONE = 0.6, 0.1
+"""Pixels are compared in cells of this side, which differ by over this share of full brightness."""
+_LEAST_VEHICLE_M2 = 2.0
+_EDGE_SHARE, _EDGE_DIFFERENCE = 1 / 3, 0.02
+"""An overlap of up to this share of a tile is an edge. Tiles flown minutes apart differ there, by
+moved cars and leaning buildings, on up to this share of it."""
+_MOST_CONFLICTS = 4
 
 
-@dataclass(frozen=True)
-class Tile:
-    """A file of a mosaic, which is opened when a window needs it."""
+class _Relation(Enum):
+    SAME_PIXELS = auto()
+    NEIGHBOURS = auto()
+    UNRELATED = auto()
+    CONFLICT = auto()
 
-    open: Callable[[], PixelSource]
-    grid: Grid
-    files: Sequence[str]
-    blanks: tuple[int, ...]
-    gsd_m: float
+
+Pair = tuple[int, int]
+
+
+def group_tiles(scenes: Sequence[Scene]) -> list[list[int]]:
+    """The positions of the scenes that make each mosaic. No mosaic holds two that disagree."""
+    alike = defaultdict(list)
+    for n, scene in sorted(enumerate(scenes), key=lambda pair: _rank_tile(pair[1])):
+        if scene.crs is not None:
+            frame = scene.crs if is_local(scene.crs) else WGS84
+            alike[(scene.date or "")[:10], scene.pixels.dtype, scene.is_colour, frame].append(n)
+    groups, disputed = [], []
+    for (day, *_), members in alike.items():
+        tiles = [scenes[n] for n in members]
+        pairs = _relate_tiles(tiles, vouched=False) if len(tiles) > 1 else {}
+        groups += [sorted(members[n] for n in group) for group in _form_groups(tiles, pairs)]
+        disputed += [
+            f"{tiles[a].name} and {tiles[b].name}"
+            for (a, b), relation in pairs.items()
+            if day and relation is _Relation.CONFLICT and not _are_other_times(tiles[a], tiles[b])
+        ]
+    if disputed:
+        warnings.warn(
+            f"Scenes of one date differ where they overlap, so each keeps its own rows and "
+            f"vehicles: {list_some(disputed)}. Keep one of each, or date them more exactly.",
+            ImageryWarning,
+            stacklevel=2,
+        )
+    return sorted(groups)
+
+
+def check_tiles_agree(name: str, scenes: Sequence[Scene]) -> None:
+    """Refuse scenes that the user asks to join, if they cannot be one capture."""
+    if len({(scene.pixels.dtype, scene.is_colour, scene.crs is None) for scene in scenes}) > 1:
+        raise ImageryError(
+            f"The files of {name} differ in bands, bit depth or in being on the map, so they are "
+            "not one capture. Leave out --mosaic."
+        )
+    tiles = sorted(scenes, key=_rank_tile)
+    for (a, b), relation in _relate_tiles(tiles, vouched=True).items():
+        if relation is _Relation.CONFLICT:
+            raise ImageryError(
+                f"{tiles[a].name} and {tiles[b].name} show the same ground and differ, so a mosaic "
+                "would lose one. Put each one's own date in its name, or leave out --mosaic."
+            )
+
+
+def join_tiles(name: str, scenes: Sequence[Scene]) -> Scene:
+    """The tiles as one scene, with one stretch and the masks of all."""
+    tiles = sorted(scenes, key=_rank_tile)
+    pixels, first = Mosaic(tiles), min(tiles, key=lambda tile: tile.date or "")
+    check_scene_size(pixels.grid, name)
+    return Scene(
+        name,
+        pixels,
+        tiles[0].pixel_m,
+        first.date,
+        tuple(dict.fromkeys(mask for scene in scenes for mask in scene.masks)),
+        date_source=first.date_source and first.date_source.replace("its ", "its first tile's "),
+        tile_names=tuple(scene.name for scene in scenes),
+        tile_rects=tuple(Rect(*rect) for rect in pixels.rects.tolist()),
+        is_colour=first.is_colour,
+    )
+
+
+def _rank_tile(scene: Scene) -> tuple[float, ...]:
+    """The finest first, then from the top left, so that names and order decide nothing."""
+    return round(scene.gsd_m, 2), -scene.transform.f, scene.transform.c, -scene.width, -scene.height
+
+
+def _form_groups(tiles: Sequence[Scene], pairs: dict[Pair, _Relation]) -> Iterator[list[int]]:
+    """Join neighbours. Where that would take in a conflict, join only those that are surer."""
+    conflicts = [pair for pair, relation in pairs.items() if relation is _Relation.CONFLICT]
+    links = [p for p in pairs if pairs[p] in (_Relation.SAME_PIXELS, _Relation.NEIGHBOURS)]
+    disputed = {n for pair in conflicts for n in pair}
+    folders = [PurePath(*tile.pixels.files[:1]).parent for tile in tiles]
+    rules: list[Callable[[int, int], bool]] = [
+        lambda a, b: True,
+        lambda a, b: folders[a] == folders[b],
+        lambda a, b: pairs[a, b] is _Relation.SAME_PIXELS,
+        lambda a, b: not disputed & {a, b},
+    ]
+    for is_sure in rules:
+        groups = _Groups(len(tiles), (pair for pair in links if is_sure(*pair)))
+        spoilt = {groups.find(a) for a, b in conflicts if groups.find(a) == groups.find(b)}
+        whole = [group for group in groups.list_members() if groups.find(group[0]) not in spoilt]
+        yield from whole
+        taken = {n for group in whole for n in group}
+        links = [pair for pair in links if not taken & set(pair)]
+
+
+class _Groups:
+    """The numbers below `count`, joined by pairs."""
+
+    def __init__(self, count: int, pairs: Iterable[Pair] = ()) -> None:
+        self._parent = list(range(count))
+        for pair in pairs:
+            self.join(*pair)
+
+    def find(self, n: int) -> int:
+        while self._parent[n] != n:
+            self._parent[n] = self._parent[self._parent[n]]
+            n = self._parent[n]
+        return n
+
+    def join(self, a: int, b: int) -> None:
+        self._parent[self.find(a)] = self.find(b)
+
+    def list_members(self) -> list[list[int]]:
+        """Those of each group of two or more."""
+        members = defaultdict(list)
+        for n in range(len(self._parent)):
+            members[self.find(n)].append(n)
+        return [group for group in members.values() if len(group) > 1]
+
+
+def _relate_tiles(tiles: Sequence[Scene], vouched: bool) -> dict[Pair, _Relation]:
+    """How each two that touch are related. `vouched` is the user's word that all are one capture.
+
+    The pixels that are read grow with the tiles, not the pairs: two that each match a third are
+    not compared, nor are two that each differ from several others.
+    """
+    pairs: dict[Pair, _Relation] = {}
+    matching, opened = _Groups(len(tiles)), _OpenTiles(tiles)
+    conflicts: Counter[int] = Counter()
+    for a, b, share in _find_touching(tiles):
+        if (
+            not vouched
+            and not 1 / _SAME_PIXEL_SIZE < tiles[a].gsd_m / tiles[b].gsd_m < _SAME_PIXEL_SIZE
+        ):
+            continue
+        if not vouched and share > _EDGE_SHARE and _are_other_times(tiles[a], tiles[b]):
+            relation = _Relation.CONFLICT
+        elif matching.find(a) == matching.find(b):
+            relation = _Relation.SAME_PIXELS
+        elif share and min(conflicts[a], conflicts[b]) >= _MOST_CONFLICTS:
+            relation = _Relation.CONFLICT
+        else:
+            use = opened.use if share else tiles.__getitem__
+            relation = _compare_tiles(use(a), use(b), share, vouched or bool(tiles[a].date))
+        pairs[a, b] = relation
+        if relation is _Relation.SAME_PIXELS:
+            matching.join(a, b)
+        conflicts.update((a, b) if relation is _Relation.CONFLICT else ())
+    opened.close()
+    return pairs
+
+
+def _find_touching(tiles: Sequence[Scene]) -> Iterator[tuple[int, int, float]]:
+    """Each two that overlap or share an edge, and the share of the smaller that is in both; the
+    largest first. Meeting at a corner is not touching."""
+    is_mixed = len({tile.crs for tile in tiles}) > 1
+
+    def outline(tile: Scene, margin_px: float) -> NDArray[np.float64]:
+        corners = tile.grid().rect.corners + Rect(-1, -1, 1, 1).corners * margin_px
+        corners = tile.grid().to_map(corners)
+        return reproject(corners, str(tile.crs), WGS84) if is_mixed else corners
+
+    wide, narrow = (shapely.polygons([outline(t, px) for t in tiles]) for px in (0.75, -1.5))
+    a, b = shapely.STRtree(wide).query(wide, "intersects")
+    a, b = a[a < b], b[a < b]
+    pixels = np.array([tile.width * tile.height for tile in tiles])
+    area = shapely.area(wide)
+    touch = shapely.area(shapely.intersection(wide[a], wide[b])) > 8 * area[a] / pixels[a]
+    a, b, narrow = a[touch], b[touch], shapely.make_valid(narrow)
+    share = shapely.area(shapely.intersection(narrow[a], narrow[b])) / np.minimum(area[a], area[b])
+    order = np.lexsort((b, a, -share.round(2)))
+    return zip(a[order].tolist(), b[order].tolist(), share[order].tolist(), strict=True)
+
+
+def _are_other_times(first: Scene, second: Scene) -> bool:
+    times = [middle_of_date(s.date) for s in (first, second) if s.date and "T" in s.date]
+    return len(times) == 2 and abs(times[0] - times[1]) >= _ONE_PASS
+
+
+def _compare_tiles(first: Scene, second: Scene, share: float, one_date: bool) -> _Relation:
+    grid = first.grid()
+    corners = convert_pixels(second.grid().rect.corners, second.grid(), grid)
+    overlap = Rect.around(corners).clipped(grid.rect)
+    cell_px = round(max(_CELL_M, 2 * second.gsd_m) / first.gsd_m)
+    differing = compared = sampled = 0
+    for rect in sample_rects(Grid(*overlap.size, grid.transform, None)) if share else ():
+        rect = Rect(*np.add(rect, overlap[:2] * 2).tolist())
+        try:
+            (one, has_one), (other, has_other) = (
+                _read_tile(t, grid, rect) for t in (first, second)
+            )
+        except TileError:  # it fails alone, at its turn
+            return _Relation.UNRELATED
+        counts = _compare_cells(one, other, np.minimum(has_one, has_other) == _DATA, cell_px)
+        differing, compared, sampled = np.add([differing, compared, sampled], counts).tolist()
+    if not compared:  # they only touch; undated ones must have been cut from one grid
+        is_cut = first.crs == second.crs and np.allclose(corners, corners.round(), 0, 0.01)
+        return _Relation.NEIGHBOURS if one_date or is_cut else _Relation.UNRELATED
+    if differing * (cell_px * first.gsd_m) ** 2 < _LEAST_VEHICLE_M2:
+        return _Relation.SAME_PIXELS
+    is_edge = one_date and share * compared / sampled <= _EDGE_SHARE
+    agree = is_edge and differing <= _EDGE_DIFFERENCE * compared
+    return _Relation.NEIGHBOURS if agree else _Relation.CONFLICT
+
+
+def _compare_cells(
+    one: NDArray[Any], other: NDArray[Any], shown: NDArray[np.bool_], cell_px: int
+) -> tuple[int, int, int]:
+    """How many cells differ, how many both images show, and how many there are. A change of tone,
+    compression, or a shift of up to a cell is no difference."""
+    rows, columns = (side // cell_px for side in shown.shape)
+    if not rows * columns:
+        return 0, 0, 0
+
+    def to_cells(image: NDArray[Any]) -> NDArray[Any]:
+        image = np.nan_to_num(image[: rows * cell_px, : columns * cell_px].astype(np.float32))
+        cells = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
+        return cells.reshape(rows, columns, -1)
+
+    both = to_cells(shown)[..., 0] > 0.999
+    if not both.any() or np.array_equal(one, other):
+        return 0, int(both.sum()), both.size
+    a, b = to_cells(one), to_cells(other)
+    gain = np.clip((a[both].std(0) + 1e-9) / (b[both].std(0) + 1e-9), 2 / 3, 3 / 2)
+    b = (b * gain + np.median(a[both] - b[both] * gain, axis=0)).astype(np.float32)
+    brightest = 255 if one.dtype == np.uint8 else np.abs([a[both], b[both]]).max()
+    near = np.ones((3, 3), np.uint8)
+    gaps = [np.atleast_3d(cv2.erode(x, near)) - y for x, y in ((a, b), (b, a))]
+    gaps += [y - np.atleast_3d(cv2.dilate(x, near)) for x, y in ((a, b), (b, a))]
+    differs = np.maximum.reduce(gaps).max(2) > _SAME_TONE * brightest
+    return int(differs[both].sum()), int(both.sum()), both.size
 
 
 class Mosaic:
-    """Tiles on the grid of the finest. Where they overlap, the first that holds data is used."""
+    """Tiles on the grid of the first. Where they overlap, the first that holds data is used."""
 
-    def __init__(self, tiles: Sequence[Tile], dtype: np.dtype[Any], bands: int) -> None:
-        self._tiles, self.dtype, self._bands = tiles, dtype, bands
-        self.files: Sequence[str] = [file for tile in tiles for file in tile.files]
-        self.finest = min(tiles, key=lambda tile: round(tile.gsd_m, 2))
-        base = self.finest.grid
-        rects = np.array(
-            [Rect.around(convert_pixels(t.grid.rect.corners, t.grid, base)) for t in tiles]
-        )
+    def __init__(self, tiles: Sequence[Scene]) -> None:
+        self._tiles, self._opened = tiles, _OpenTiles(tiles)
+        self.dtype, base = tiles[0].pixels.dtype, tiles[0].grid()
+        self.files: Sequence[str] = [file for tile in tiles for file in tile.pixels.files]
+        grids = (tile.grid() for tile in tiles)
+        rects = np.array([Rect.around(convert_pixels(g.rect.corners, g, base)) for g in grids])
         x0, y0 = rects[:, :2].min(0).tolist()
         self.rects = rects - [x0, y0, x0, y0]
         width, height = self.rects[:, 2:].max(0).tolist()
         self.grid = Grid(width, height, base.transform @ Affine.translation(x0, y0), base.crs)
-        self._open: OrderedDict[int, PixelSource] = OrderedDict()
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mosaic, (self._tiles, self.dtype, self._bands)
+        return Mosaic, (self._tiles,)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def read(self, rect: Rect) -> PixelBlock:
+        values = np.zeros(
+            (rect.height, rect.width, 3 if self._tiles[0].is_colour else 1), self.dtype
+        )
+        filled = np.full((rect.height, rect.width), _NO_DATA, np.uint8)
+        touched = (self.rects[:, :2] < rect[2:]).all(1) & (self.rects[:, 2:] > rect[:2]).all(1)
+        parts = {n: rect.clipped(Rect(*self.rects[n].tolist())) for n in np.flatnonzero(touched)}
+        for n, part in parts.items():
+            there = part.within(rect)
+            if filled[there].min() == _DATA:
+                continue
+            has_rival = sum(not part.clipped(other).is_empty for other in parts.values()) > 1
+            new, has = _read_tile(self._opened.use(int(n)), self.grid, part, has_rival)
+            take = has > filled[there]
+            np.copyto(values[there], new, "unsafe", bool(take.all()) or take[..., None])
+            np.maximum(filled[there], has, out=filled[there])
+        return PixelBlock(values, None if filled.all() else filled != _NO_DATA)
+
+
+class _OpenTiles:
+    """Closes the tile that was used longest ago, as a process may hold only so many files."""
+
+    def __init__(self, tiles: Sequence[Scene]) -> None:
+        self._tiles, self._lock = tiles, threading.Lock()
+        self._open: OrderedDict[int, Scene] = OrderedDict()
+
+    def use(self, n: int) -> Scene:
+        with self._lock:
+            self._open[n] = self._open.pop(n, self._tiles[n])
+            if len(self._open) > _MOST_OPEN:
+                self._open.popitem(last=False)[1].close()
+        return self._tiles[n]
 
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
 
-    def read(self, rect: Rect) -> PixelBlock:
-        values = np.zeros((rect.height, rect.width, self._bands), self.dtype)
-        filled = np.zeros((rect.height, rect.width), bool)
-        touched = (self.rects[:, :2] < rect[2:]).all(1) & (self.rects[:, 2:] > rect[:2]).all(1)
-        for index in np.flatnonzero(touched).tolist():
-            part = rect.clipped(Rect(*self.rects[index].tolist()))
-            there = part.within(rect)
-            if filled[there].all():
-                continue
-            new, valid = Regridded(self._pixels(index), self.grid).read(part)
-            take = ~filled[there] if valid is None else valid & ~filled[there]
-            np.copyto(values[there], new, "unsafe", take[..., None])
-            filled[there] |= take
-        return PixelBlock(values, None if filled.all() else filled)
 
-    def repeated_ground(self) -> tuple[int, int] | None:
-        """Two tiles that lie nearly on each other, and both hold data in their middles."""
-        for pair in zip(*overlaps_within(Detections.from_xyxy(self.rects), 0.9)[:2], strict=True):
-            if all(map(self._has_middle, pair)):
-                return pair
-        return None
-
-    def _has_middle(self, index: int) -> bool:
-        pixels = self._pixels(index)
-        x, y = pixels.grid.width // 2, pixels.grid.height // 2
-        valid = pixels.read(Rect(x, y, x + 1, y + 1)).valid
-        return valid is None or bool(valid.all())
-
-    def _pixels(self, index: int) -> PixelSource:
-        with self._lock:
-            tile = self._tiles[index]
-            pixels = self._open.pop(index, None) or _WithoutCollar(tile.open(), tile)
-            self._open[index] = pixels
-            if len(self._open) > _MOST_OPEN:
-                self._open.popitem(last=False)  # it closes once no thread is reading it
-            return pixels
+def _read_tile(
+    tile: Scene, grid: Grid, rect: Rect, find_blanks: bool = True
+) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """A tile's values on another grid, and what it has at each pixel."""
+    try:
+        values, valid = Regridded(_WithoutCollar(tile), grid).read(rect)
+    except ImageryError as error:
+        failure = TileError(error)
+        failure.tile = tile.name
+        raise failure from None
+    has = np.full(values.shape[:2], _DATA, np.uint8)
+    if find_blanks and values.dtype == np.uint8:
+        # JPEG leaves a collar a few levels off, and blurs it into the 8 pixels beside it.
+        bands = values.shape[2]
+        ends = [cv2.inRange(values, (low,) * bands, (low + 8,) * bands) for low in (0, 247)]
+        if (outside := outside_collar(np.maximum(*ends)[..., None], [255], tile.gsd_m)) is not None:
+            has[cv2.erode(outside.view(np.uint8), np.ones((17, 17), np.uint8)) == 0] = _BLANK
+    return values, has if valid is None else has * valid
 
 
+@dataclass(frozen=True)
 class _WithoutCollar:
-    """A tile whose collar is not valid, so that a neighbour can fill it."""
+    """A tile's pixels with its collar not valid, however little of that a window takes in."""
 
-    def __init__(self, pixels: PixelSource, tile: Tile) -> None:
-        self._pixels, self._tile = pixels, tile
-        self.grid, self.dtype, self.files = pixels.grid, pixels.dtype, pixels.files
+    tile: Scene
 
-    def close(self) -> None:
-        self._pixels.close()
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tile.pixels, name)
 
     def read(self, rect: Rect) -> PixelBlock:
-        tile = self._tile
-        outer = rect.grown(round(_COLLAR_CONTEXT_M / tile.gsd_m)).clipped(self.grid.rect)
-        values, valid = self._pixels.read(outer)
+        tile = self.tile
+        outer = rect.grown(round(_COLLAR_CONTEXT_M / tile.gsd_m)).clipped(tile.grid().rect)
+        values, valid = tile.pixels.read(outer)
         valid = both_valid(valid, outside_collar(values, tile.blanks, tile.gsd_m))
         cut = rect.within(outer)
         return PixelBlock(values[cut], None if valid is None else valid[cut])
-
-
-class Stack:
-    """A source per band, on the grid of the first."""
-
-    def __init__(self, bands: Sequence[PixelSource]) -> None:
-        self.grid, self.dtype = bands[0].grid, bands[0].dtype
-        self.files: Sequence[str] = [file for band in bands for file in band.files]
-        self._bands = [Regridded(band, self.grid) for band in bands]
-
-    def close(self) -> None:
-        for band in self._bands:
-            band.close()
-
-    def read(self, rect: Rect) -> PixelBlock:
-        blocks = [band.read(rect) for band in self._bands]
-        valid = None
-        for block in blocks:
-            valid = both_valid(valid, block.valid)
-        return PixelBlock(np.dstack([block.values[..., :1] for block in blocks]), valid)

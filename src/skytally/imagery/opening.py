@@ -8,19 +8,23 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from affine import Affine
 from rasterio.io import DatasetReaderBase
 
-from skytally.errors import ImageryError, InputError
-from skytally.imagery.grid import Grid, PixelSource, Rect, Regridded, convert_pixels
-from skytally.imagery.masks import CloudMask, read_mask
-from skytally.imagery.metadata import file_path, read_metadata
-from skytally.imagery.mosaic import Mosaic, Stack, Tile
-from skytally.imagery.pansharpen import Pansharpened
+from skytally.errors import ImageryError, InputError, NotPictureError
+from skytally.imagery.grid import (
+    Grid,
+    PixelSource,
+    Rect,
+    Regridded,
+    Stack,
+    convert_pixels,
+    sample_rects,
+)
+from skytally.imagery.metadata import Metadata, file_path, read_metadata
 from skytally.imagery.raster import Raster
 from skytally.imagery.scene import Scene
 from skytally.imagery.source import SceneSource
@@ -29,6 +33,8 @@ from skytally.options import PathLike
 COARSEST_M, FINEST_M = 1.0, 0.005
 MAX_SIDE_PX = 2_000_000
 _MOST_SKEW = math.sin(math.radians(5))
+_INDEX = re.compile(r"(?<![a-z])(g?nd[vwbsm]i|ndre|m?savi|hillshade)(?![a-z])", re.I)
+_ONE_BAND_INDEX = re.compile(r"(?<![a-z])(evi|dem|n?dsm|dtm|chm)(?![a-z])", re.I)
 
 Source: TypeAlias = PathLike | SceneSource | Scene | DatasetReaderBase
 
@@ -37,9 +43,7 @@ def as_source(source: Source) -> SceneSource:
     if isinstance(source, SceneSource):
         return source
     if isinstance(source, Scene):
-        return SceneSource(
-            next(iter(source.files), source.name), source.name, source.date, scene=source
-        )
+        return SceneSource(next(iter(source.files), source.name), source.name, scene=source)
     if isinstance(source, str | os.PathLike):
         return SceneSource(os.fspath(source), file_path(os.fspath(source)).stem)
     return SceneSource(source.name, file_path(source.name).stem, dataset=source)
@@ -50,15 +54,19 @@ def open_scene(
     *,
     gsd_m: float | None = None,
     bands: str | Sequence[int] | None = None,
-    mask: PathLike | CloudMask | None = None,
+    mask: Any = None,
 ) -> Scene:
     """Open anything that rasterio reads. Close the scene after use, or use `with`.
+
+    >>> with skytally.open_scene("demo/synthetic.tif") as scene:
+    ...     scene.width, scene.height, round(scene.gsd_m, 2)
+    (560, 400, 0.3)
 
     Args:
         source: A path, URL, open dataset or `SceneSource`.
         gsd_m: The pixel size of an image that is not on the map.
         bands: The numbers of red, green and blue, or of one grey band.
-        mask: A raster or vector file of ground that cannot be seen.
+        mask: Ground that cannot be seen, as `count` takes it: rasters or polygons.
     """
     source = as_source(source)
     gsd_m = source.options.gsd_m if gsd_m is None else gsd_m
@@ -66,99 +74,99 @@ def open_scene(
     if gsd_m is not None and not gsd_m > 0:
         raise InputError(f"--gsd {gsd_m} is not a pixel size. Give metres, such as 0.3.")
     asked = None if bands is None else parse_bands(bands)
-    cover = read_mask(mask) if isinstance(mask, str | os.PathLike) else mask or source.mask
-    if source.tiles:
-        return open_mosaic(source.name, source.tiles, bands=bands, mask=cover)
-    if source.scene is not None:
-        borrowed = replace(source.scene, name=source.name, borrowed=True)
-        return borrowed if cover is None else borrowed.with_mask(cover)
     if source.fault:
         raise ImageryError(source.fault)
+    if source.scene is None:
+        scene = _open_files(source, gsd_m, asked)
+    else:
+        scene = replace(source.scene, name=source.name)
+        other_size = gsd_m is not None and not math.isclose(gsd_m, scene.gsd_m, rel_tol=0.01)
+        if other_size or asked not in (None, getattr(scene.pixels, "bands", None)):
+            raise InputError(
+                f"{scene.name} is open already, with other bands or another pixel size. Give "
+                "those to `open_scene`, or give the scene's path."
+            )
+    if mask is None:
+        return scene
+    from skytally.imagery.masks import MaskCandidate, assign_masks, list_masks
+
+    [masks] = assign_masks(
+        list_masks(mask), [MaskCandidate(scene.name, source.href, scene, scene.name)]
+    )
+    return replace(scene, masks=scene.masks + masks)
+
+
+def _open_files(source: SceneSource, gsd_m: float | None, asked: Sequence[int] | None) -> Scene:
     with ExitStack() as on_failure:
         raster = Raster(source.dataset or source.href)
         on_failure.callback(raster.close)
+        if asked is None:
+            _check_picture(raster)
         if gsd_m is None and raster.grid.crs is None:
             gsd_m = source.plain_gsd_m
         if not source.pan:
-            _pixel_m(raster.grid, raster, gsd_m)  # too coarse is the first thing to say
+            _measure_pixel_m(raster.grid, raster, gsd_m)  # too coarse is the first thing to say
         facts = read_metadata(source.href, raster.dataset, source.metadata)
-        pixels = _upright(_colours(raster, source, asked, facts.bands))
-        pixel_m = _pixel_m(pixels.grid, raster, gsd_m)
-        date = facts.date or source.folder_date
-        scene = Scene(
-            source.name,
-            pixels,
-            pixel_m,
-            date,
-            blanks=raster.blanks,
-            is_colour=len(raster.bands) > 1
-            or bool(source.band_hrefs)
-            or raster.palette is not None,
-            date_source=date and "its name or metadata",
-        ).with_mask(cover)
+        facts |= Metadata(source.folder_date, date_source="its folder")
+        pixels = _square_up(_open_colours(raster, source, asked, source.bands or facts.bands))
+        pixel_m = _measure_pixel_m(pixels.grid, raster, gsd_m)
         on_failure.pop_all()
-    return scene
-
-
-def open_mosaic(
-    name: str,
-    sources: Sequence[Source],
-    *,
-    bands: str | Sequence[int] | None = None,
-    mask: CloudMask | None = None,
-) -> Scene:
-    """The tiles of one capture as one scene, with one stretch."""
-    tiles, kinds, scenes = [], set(), []
-    for source in sources:
-        with open_scene(source, bands=bands) as scene:
-            reopen = partial(_tile_pixels, source, bands)
-            tiles.append(Tile(reopen, scene.pixels.grid, scene.files, scene.blanks, scene.gsd_m))
-            kinds.add((scene.pixels.dtype, scene.pixels.read(Rect(0, 0, 1, 1)).values.shape[2]))
-            scenes.append(scene)
-    if len(kinds) > 1:
-        raise ImageryError(
-            f"The files of {name} differ in bands or bit depth, so they are not one capture. "
-            "Leave out --mosaic."
-        )
-    mosaic = Mosaic(tiles, *kinds.pop())
-    if scenes[0].date is None and (twins := mosaic.repeated_ground()):
-        first, second = (scenes[index].name for index in twins)
-        raise ImageryError(
-            f"{first} and {second} have no date and show the same ground, so a mosaic would lose "
-            "one. Put the date in each file's name, or leave out --mosaic."
-        )
-    _check_size(mosaic.grid, name)
-    pixel_m = scenes[tiles.index(mosaic.finest)].pixel_m
-    date = min((scene.date for scene in scenes if scene.date), default=None)
+    is_grey = len(asked or raster.bands) < 3 and raster.palette is None and not source.band_hrefs
     return Scene(
-        name,
-        mosaic,
+        source.name,
+        pixels,
         pixel_m,
-        date,
-        date_source="its tiles",
-        tile_names=tuple(scene.name for scene in scenes),
-    ).with_mask(mask)
+        facts.date,
+        blanks=raster.blanks,
+        date_source=facts.date_source,
+        is_colour=not is_grey,
+    )
 
 
-def _tile_pixels(source: Source, bands: str | Sequence[int] | None) -> PixelSource:
-    return open_scene(source, bands=bands).pixels
+def _check_picture(raster: Raster) -> None:
+    """An index or a map of heights would be stretched like a picture, and show no vehicles."""
+    is_grey = len(raster.bands) == 1
+    words = f"{file_path(raster.href).stem} {raster.dataset.descriptions[0] if is_grey else ''}"
+    named = _INDEX.search(words) or (is_grey and _ONE_BAND_INDEX.search(words))
+    if not named and not (is_grey and raster.dtype.kind != "u" and _goes_below_zero(raster)):
+        return
+    raise NotPictureError(
+        f"{raster.href} is an index or a map of heights, not a picture, to judge by "
+        f"{f'the name {named[0]!r}' if named else 'its negative values'}. If it is a picture, "
+        f"say so with --bands {'1' if is_grey else '1,2,3'}."
+    )
 
 
-def _colours(
+def _goes_below_zero(raster: Raster) -> bool:
+    """Noise takes a picture only a little below zero, and in few of its pixels."""
+    blocks = map(raster.read, sample_rects(raster.grid, 2))
+    values = np.concatenate([(v if valid is None else v[valid]).ravel() for v, valid in blocks])
+    values = values[~np.isin(values, raster.blanks)]
+    low, high = np.percentile(values, [1, 99]) if len(values) else (0, 0)
+    return bool(low < -0.1 * abs(high))
+
+
+def _open_colours(
     raster: Raster, source: SceneSource, asked: Sequence[int] | None, known: Sequence[int] | None
 ) -> PixelSource:
+    colours: PixelSource = raster
+    if source.band_hrefs and asked:
+        raise ImageryError(f"{source.name} has a file per band. Choose with --asset, not --bands.")
     if source.band_hrefs:
-        colour: PixelSource = Stack([Raster(href) for href in source.band_hrefs])
-        return Pansharpened(Raster(source.pan), colour) if source.pan else colour
-    chosen = choose_bands(raster, asked, known)
-    if source.pan:  # the more bands it is fitted on, the better they explain the pan
-        raster.bands = tuple(sorted({*raster.bands, *chosen}))
-        return Pansharpened(Raster(source.pan), raster, [raster.bands.index(b) for b in chosen])
-    raster.bands = chosen
-    return raster
+        colours, order = Stack([raster, *map(Raster, source.band_hrefs[1:])]), None
+    else:
+        chosen = choose_bands(raster, asked, known)
+        # The more bands the sharpening is fitted on, the better they explain the pan.
+        raster.bands = tuple(sorted({*raster.bands, *chosen})) if source.pan else chosen
+        order = [raster.bands.index(band) for band in chosen]
+    if not source.pan:
+        return colours
+    from skytally.imagery.pansharpen import Pansharpened
+
+    return Pansharpened(Raster(source.pan), colours, order)
 
 
-def _upright(pixels: PixelSource) -> PixelSource:
+def _square_up(pixels: PixelSource) -> PixelSource:
     """Pixels whose rows and columns are square to each other on the ground."""
     grid = pixels.grid
     if grid.crs is None:
@@ -174,7 +182,7 @@ def _upright(pixels: PixelSource) -> PixelSource:
     return Regridded(pixels, Grid(rect.width, rect.height, transform, grid.crs))
 
 
-def _pixel_m(grid: Grid, raster: Raster, gsd_m: float | None) -> tuple[float, float]:
+def _measure_pixel_m(grid: Grid, raster: Raster, gsd_m: float | None) -> tuple[float, float]:
     name = raster.href
     if grid.crs is not None:
         width_m, height_m = np.hypot(*grid.steps_m.T).tolist()
@@ -208,11 +216,11 @@ def _pixel_m(grid: Grid, raster: Raster, gsd_m: float | None) -> tuple[float, fl
             f"{name} has pixels of {min(width_m, height_m):.2g} m, under the limit of "
             f"{FINEST_M} m. Check its georeferencing or --gsd."
         )
-    _check_size(grid, name)
+    check_scene_size(grid, name)
     return width_m, height_m
 
 
-def _check_size(grid: Grid, name: str) -> None:
+def check_scene_size(grid: Grid, name: str) -> None:
     if max(grid.width, grid.height) > MAX_SIDE_PX:
         raise ImageryError(
             f"{name} is {grid.width:,} × {grid.height:,} px; the limit is {MAX_SIDE_PX:,} a side. "
@@ -253,7 +261,7 @@ def choose_bands(
         return tuple(from_sensor)
     descriptions = [(text or "").lower() for text in dataset.descriptions]
     for names in (descriptions, [tag.name for tag in dataset.colorinterp]):
-        if named := _named(names):
+        if named := _find_colour_names(names):
             return named
     if raster.dtype == np.uint8 or len(usable) == 3:
         return usable[:3]
@@ -265,7 +273,7 @@ def choose_bands(
     )
 
 
-def _named(names: Sequence[str]) -> tuple[int, ...] | None:
+def _find_colour_names(names: Sequence[str]) -> tuple[int, ...] | None:
     words = [re.sub(r"band|[^a-z]", "", name) for name in names]
     found = [[band for band, word in enumerate(words, 1) if word in any_] for any_ in _COLOURS]
     return tuple(bands[0] for bands in found) if all(found) else None

@@ -1,4 +1,4 @@
-"""Gram-Schmidt pansharpening of any window, on demand.
+"""Gram-Schmidt pansharpening of any window on demand, or of a whole image to a file.
 
 The Gram-Schmidt transform, the swap of its first component `I` for the panchromatic band `P`, and
 the inverse come to `M_k + g_k (P - I)` for each band `M_k`, with `g_k = cov(M_k, I) / var(I)`.
@@ -30,12 +30,12 @@ from skytally.imagery.grid import (
     Rect,
     both_valid,
     convert_pixels,
+    outside_collar,
     sample_rects,
     warp,
     warp_mask,
 )
 from skytally.imagery.raster import Raster
-from skytally.imagery.regions import outside_collar
 
 Plane = NDArray[np.float32]
 
@@ -48,7 +48,7 @@ _ENOUGH_SAMPLE_PX = 20_000
 
 
 @dataclass(frozen=True)
-class Weights:
+class SharpeningWeights:
     """`I = mix · M + offset`, each band's gain, the sample's means, and a band's least value."""
 
     mix: NDArray[np.float64]
@@ -60,7 +60,7 @@ class Weights:
 
 
 class Pansharpened:
-    """Multispectral pixels on the grid of a finer, panchromatic image. It is a `Pixels`.
+    """Multispectral pixels on the grid of a finer, panchromatic image.
 
     A pixel is valid where both images hold data, and is then never 0; elsewhere it is 0.
 
@@ -110,7 +110,7 @@ class Pansharpened:
         )
 
         weights = self.weights
-        coarse = _filled(colours, colours_valid)
+        coarse = _fill_gaps(colours, colours_valid)
         intensity = coarse @ weights.mix.astype(np.float32) + np.float32(weights.offset)
         missed = pan.coarse - intensity
         if (known := both_valid(colours_valid, pan.coarse_valid)) is not None:
@@ -125,14 +125,14 @@ class Pansharpened:
             gain = ((colour / level).clip(0, most) + float(weights.gains[band])) / 2
             plane = warp(colour, corners, rect.size, cv2.INTER_CUBIC)
             cv2.accumulateProduct(warp(gain, corners, rect.size, cv2.INTER_LINEAR), detail, plane)
-            planes.append(self._stored(plane))
+            planes.append(self._to_stored_type(plane))
         values = cv2.merge(planes).reshape(*shape, -1)
         if valid is None or valid.all():
             return PixelBlock(values, None)
         values[~valid] = 0
         return PixelBlock(values, valid)
 
-    def _stored(self, plane: NDArray[Any]) -> NDArray[Any]:
+    def _to_stored_type(self, plane: NDArray[Any]) -> NDArray[Any]:
         if self.dtype.kind == "f":
             return np.maximum(plane, np.float32(self.weights.floor), out=plane)
         plane += 0.5
@@ -160,7 +160,7 @@ class _PanWindow:
         points = points.clip(0, [pan.grid.width, pan.grid.height])
         rect = Rect.around(points, int(ratio) + 1).clipped(pan.grid.rect)
         values, valid = _read_data(pan, rect)
-        fine = _filled(values, valid)[..., 0]
+        fine = _fill_gaps(values, valid)[..., 0]
         corners -= rect[:2]
         # With the interpolation, this blurs as much as averaging over a multispectral pixel.
         blurred = cv2.GaussianBlur(fine, (0, 0), max((ratio**2 - 4) / 12, 0.01) ** 0.5)
@@ -169,7 +169,7 @@ class _PanWindow:
 
 
 def _name(source: PixelSource) -> str:
-    return source.files[0].split("?")[0]
+    return source.files[0]
 
 
 def _check_pair(pan: PixelSource, ms: PixelSource) -> None:
@@ -211,7 +211,7 @@ def _read_data(source: PixelSource, rect: Rect) -> PixelBlock:
     )
 
 
-def _filled(values: NDArray[Any], valid: Mask | None) -> Plane:
+def _fill_gaps(values: NDArray[Any], valid: Mask | None) -> Plane:
     """Float values, with the data carried a little way into the gaps so that no dark rim forms."""
     filled = values.astype(np.float32)
     if valid is None:
@@ -235,7 +235,7 @@ def _valid_on(
     return None if moved.all() else moved
 
 
-def _fit(pan: PixelSource, ms: PixelSource) -> Weights:
+def _fit(pan: PixelSource, ms: PixelSource) -> SharpeningWeights:
     shared = Rect.around(convert_pixels(pan.grid.rect.corners, pan.grid, ms.grid)).clipped(
         ms.grid.rect
     )
@@ -247,7 +247,7 @@ def _fit(pan: PixelSource, ms: PixelSource) -> Weights:
                 Rect(*np.add(rect, shared[:2] * 2).tolist())
                 for rect in sample_rects(extent, per_side, 64)
             ]
-            sample = np.concatenate([_paired_pixels(pan, ms, rect) for rect in rects])
+            sample = np.concatenate([_pair_pixels(pan, ms, rect) for rect in rects])
             if (
                 len(sample) >= _ENOUGH_SAMPLE_PX
                 or max(shared.width, shared.height) <= 128 * per_side
@@ -264,10 +264,10 @@ def _fit(pan: PixelSource, ms: PixelSource) -> Weights:
     gains = covariance[1:, 1:] @ mix / variance if variance > 0 else np.zeros(len(mix))
     floor = float(means[1:].min()) * 1e-3 if sample[:, 1:].min() >= 0 else -np.inf
     offset = float(means[0] - mix @ means[1:])
-    return Weights(mix, offset, gains, float(means[0]), means[1:], floor)
+    return SharpeningWeights(mix, offset, gains, float(means[0]), means[1:], floor)
 
 
-def _paired_pixels(pan: PixelSource, ms: PixelSource, rect: Rect) -> NDArray[np.float64]:
+def _pair_pixels(pan: PixelSource, ms: PixelSource, rect: Rect) -> NDArray[np.float64]:
     """A row per valid multispectral pixel: the panchromatic value over it, then its bands."""
     colours, valid = _read_data(ms, rect)
     window = _PanWindow.under(pan, ms.grid, rect)

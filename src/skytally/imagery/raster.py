@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import cv2
 import numpy as np
 import rasterio
-import rasterio.shutil
 from affine import Affine
 from numpy.typing import NDArray
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReaderBase
 from rasterio.windows import Window
 
-from skytally.errors import ImageryError
+from skytally.errors import ImageryError, check_url, hide_secrets_in_logs
 from skytally.imagery.grid import Grid, Mask, PixelBlock, Rect, both_valid, sample_rects
 from skytally.runtime import usable_cores
 
@@ -46,6 +45,11 @@ _GDAL_REMOTE = {
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
 }
 _REMOTE_TRIES = 5
+_ABSENT = re.compile(r"code: 4(?!08|29)\d\d|does not exist|No such file|Access ?Denied")
+"""A store that does not let its files be listed answers 403, not 404, for one that is not there."""
+_CACHE_BYTES, _MOST_CACHE_BYTES = 64 << 20, 2 << 30
+_ALPHA_SHARE = 0.95
+_GCP_TOLERANCE_PX = 3.0
 _FILTERS = threading.RLock()
 
 
@@ -64,59 +68,103 @@ def allow_plain_images() -> Iterator[None]:
         yield
 
 
+def small_block_cache() -> Any:
+    """A context in which GDAL keeps only the blocks that neighbouring windows share. The size is
+    the process's, so enter it once, outside any threads."""
+    return rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES)
+
+
 class RasterFile:
-    """An open dataset, which a retry may replace. One thread at a time may use it."""
+    """A GDAL dataset that opens again when it is used after `close`, a failed request or pickling.
+    One thread at a time may use it. A dataset that the caller opened is never closed."""
 
     def __init__(self, source: str | DatasetReaderBase) -> None:
-        self._failure: str | None = None
         self._owned = isinstance(source, str)
         self.href: str = source if isinstance(source, str) else source.name
+        self._address = os.path.abspath(self.href) if os.path.exists(self.href) else self.href  # noqa: PTH100, PTH110
+        self._dataset: Any = None if self._owned else source
+        self._failure: str | None = None
+        self._layout: object = None
         self._remote = is_remote(self.href)
         self._settings = {**_GDAL, **(_GDAL_REMOTE if self._remote else _GDAL_LOCAL)}
-        opened: Any = self.attempt(self._open) if self._owned else source
-        self.dataset = opened
+        check_url(self.href)
         if self.dataset.closed:
             raise ImageryError(f"{self.href} is closed. Pass it while it is open, or its path.")
-        if self._owned and self._remote and self.attempt(self._needs_sidecars):
+        if self._owned and self._remote and self._has_placing_sidecar():
             self._settings["GDAL_DISABLE_READDIR_ON_OPEN"] = "TRUE"  # ask for them by name
-            self.attempt(self._reopen)
+            self.close()
         if self._owned and self.dataset.driver == "JPEG":
             self._forgive_header()
         self.files: Sequence[str] = self.attempt(lambda: self.dataset.files) or [self.href]
+        self._layout = self.dataset.shape, self.dataset.transform
         if not self._remote and any(map(is_remote, self.files)):  # a VRT of files on a server
             self._remote, self._settings = True, {**_GDAL_REMOTE, **self._settings}
+            hide_secrets_in_logs("rasterio")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "href": self._address, "_dataset": None, "_owned": True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._remote and not Path(self.href).exists():
+            self.attempt(self.close)  # fails at once on a worker that lacks the file
+
+    @property
+    def dataset(self) -> Any:
+        return self.attempt(lambda: self._dataset) if self._dataset is None else self._dataset
 
     def close(self) -> None:
-        if self._owned:
-            self.dataset.close()
+        if self._owned and self._dataset is not None:
+            self._dataset.close()
+            self._dataset = None
+
+    def open_mask(self) -> RasterFile | None:
+        """The `.msk` file beside it. Left to itself, GDAL takes one that fails for none."""
+        path, mark, query = self.href.partition("?") if self._remote else (self.href, "", "")
+        href = f"{path}.msk{mark}{query}"
+        if path == "/vsicurl":
+            href = re.sub(r"(?i)([?&]url=.*?)(?=%3F|[?&]|$)", r"\1.msk", self.href, count=1)
+        if is_remote(href):
+            exists = self._owned and self.attempt(partial(_ask_server, href)) == "raster"
+        else:
+            exists = self._owned and Path(href).is_file()
+        mask = RasterFile(href) if exists else None
+        return mask if mask and "INTERNAL_MASK_FLAGS_1" in mask.dataset.tags() else None
+
+    def _has_placing_sidecar(self) -> bool:
+        """Whether a server has its `.aux.xml` or world file. GDAL would try some twenty names."""
+        if "?" in self.href or self.href.endswith(".msk"):  # GDAL cannot sign them
+            return False
+        stem, _, ending = self.href.rpartition(".")
+        hrefs = [f"{self.href}.aux.xml"]
+        is_placed = self.dataset.crs is not None or bool(self.dataset.gcps[0])
+        if self.dataset.transform.is_identity and not is_placed:
+            hrefs += [f"{stem}.{e}" for e in (f"{ending[0]}{ending[-1]}w", f"{ending}w", "wld")]
+        answers = [self.attempt(partial(_ask_server, href)) for href in hrefs]
+        return any(answers) or not is_placed
 
     def _open(self) -> Any:
-        with nullcontext() if is_remote(self.href) else allow_plain_images():
-            return rasterio.open(self.href)
-
-    def _needs_sidecars(self) -> bool:
-        """Looking for every file that could lie beside it takes a server some twenty requests."""
-        if "?" in self.href:  # a signature is for one file
-            return False
-        if self.dataset.crs is None and not self.dataset.gcps[0]:
-            return True
-        with suppress(RasterioError, CPLE_BaseError):
-            return bool(rasterio.shutil.exists(f"{self.href}.msk"))
-        return False
+        if self._remote:
+            hide_secrets_in_logs("rasterio")
+        with allow_plain_images():
+            dataset = rasterio.open(self._address)
+        if self._layout not in (None, (dataset.shape, dataset.transform)):
+            raise ImageryError(f"{self.href} opens with other pixels. Save that view as a file.")
+        return dataset
 
     def _forgive_header(self) -> None:
         """Phones and drones leave faults in a JPEG's header that change no pixel. libjpeg reports
         only its first complaint, so whether the file is whole has to be seen from its markers."""
         with suppress(RasterioError), rasterio.Env(**self._settings):
-            return self._first_pixel()
+            return self._read_first_pixel()
         content = Path(self.href).read_bytes() if Path(self.href).is_file() else b""
         if content.rfind(b"\xff\xd9") <= content.rfind(b"\xff\xda"):
             raise ImageryError(self._explain("libjpeg finds fault with it"))
         del self._settings[_STRICT_JPEG]
-        self.attempt(self._reopen)
-        return self.attempt(self._first_pixel)  # which also clears GDAL's last error
+        self.close()
+        return self.attempt(self._read_first_pixel)  # which also clears GDAL's last error
 
-    def _first_pixel(self) -> None:
+    def _read_first_pixel(self) -> None:
         self.dataset.read(1, window=((0, 1), (0, 1)))
 
     def attempt(self, action: Callable[[], T]) -> T:
@@ -128,7 +176,11 @@ class RasterFile:
             try:
                 with rasterio.Env(**self._settings):
                     if attempt:
-                        self._reconnect(0.2 * 2**attempt)
+                        time.sleep(0.2 * 2**attempt)
+                        self.close()
+                        _forget_failure(self._address)
+                    if self._dataset is None:
+                        self._dataset = self._open()
                     return action()
             except RasterioError as error:
                 failure: BaseException = error
@@ -139,47 +191,45 @@ class RasterFile:
         self._failure = self._explain(str(failure).strip().rstrip("."))
         raise ImageryError(self._failure) from None  # GDAL's errors do not survive a cluster
 
-    def _reconnect(self, wait_s: float) -> None:
-        time.sleep(wait_s)
-        # GDAL remembers a URL's failure; opening and closing it uncached makes it forget.
-        with rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi"):
-            self._open().close()
-        self._reopen()
-
-    def _reopen(self) -> None:
-        if self._owned and hasattr(self, "dataset"):
-            self.dataset.close()
-            self.dataset = self._open()
-
     def _explain(self, cause: str) -> str:
         if self._remote:
-            address, _, query = self.href.partition("?")  # a query may hold a secret
-            cause = cause.replace(f"?{query}", "") if query else cause
-            return f"{address} could not be fetched ({cause}). Check it, or try again."
-        if hasattr(self, "dataset"):
+            return f"{self.href} could not be fetched ({cause}). Check it, or try again."
+        if self._dataset is not None:
             return f"{self.href} is damaged or truncated ({cause}). Copy or download it again."
         if not Path(self.href).exists():
             return f"{self.href} does not exist."
         return f"{self.href} is damaged, or is not a raster ({cause})."
 
 
-_BYTES = 64 << 20
-"""Holds the blocks that neighbouring windows share."""
+def _ask_server(href: str) -> Literal["raster", "other"] | None:
+    """What a server has at an address. Raises if it says neither that nor that it has nothing."""
+    # GDAL takes a file whose bytes do not arrive for an unknown format, so ask again with GET.
+    for use_head in ("YES", "NO"):
+        try:
+            with rasterio.Env(CPL_VSIL_CURL_USE_HEAD=use_head), allow_plain_images():
+                rasterio.open(href).close()
+            return "raster"
+        except RasterioError as error:
+            if _ABSENT.search(str(error)):
+                return None
+            is_unknown = "not recognized as" in str(error)
+            if use_head == "YES" or not is_unknown:
+                _forget_failure(href)
+            if not is_unknown:
+                raise RasterioError(f"{error} for {href}") from None
+    return "other"
 
 
-def small_block_cache() -> AbstractContextManager[object]:
-    """The size is the process's, so enter this once, outside any threads."""
-    environment: AbstractContextManager[object] = rasterio.Env(GDAL_CACHEMAX=_BYTES)
-    return environment
-
-
-_MOST_CACHE_BYTES = 2 << 30
-_ALPHA_SHARE = 0.95
-_GCP_TOLERANCE_PX = 3.0
+def _forget_failure(href: str) -> None:
+    """GDAL remembers a URL's failure; opening and closing it uncached makes it forget."""
+    uncached = rasterio.Env(CPL_VSIL_CURL_NON_CACHED="/vsi", GDAL_HTTP_MAX_RETRY="0")
+    with suppress(RasterioError), uncached, allow_plain_images():
+        rasterio.open(href).close()
 
 
 class Raster:
     """A file, URL or open dataset. Reads take turns, so that its decoded blocks are shared.
+    Closing it frees the file until the next read.
 
     Attributes:
         bands: The bands that `read` gives, counted from 1. At first, all that are not a mask.
@@ -188,47 +238,52 @@ class Raster:
     def __init__(self, source: str | DatasetReaderBase) -> None:
         self._lock = threading.Lock()
         self._file = RasterFile(source)
-        self.href, self.files = self._file.href, self._file.files
+        self.href = self._file.href
         if not self.dataset.count or self.dataset.dtypes[0].startswith("complex"):
             parts = ", ".join(self.dataset.subdatasets[:3])
             remedy = f"Name one of its parts: {parts}" if parts else "Give optical imagery."
             raise ImageryError(f"{self.href} has no bands of brightness. {remedy}")
-        self.grid = self._placement()
+        self.grid = self._read_grid()
         flags = self._file.attempt(lambda: self.dataset.mask_flag_enums[0])
         tags = self.dataset.colorinterp
-        self.palette = self._colours() if tags[0] == ColorInterp.palette else None
+        self.palette = self._read_palette() if tags[0] == ColorInterp.palette else None
         self._alpha = next((b for b in self.dataset.indexes if self._is_mask(b, tags)), None)
         # A key colour of black is left to `outside_collar`, which spares black cars.
         black_key = set(self.dataset.tags().get("NODATA_VALUES", "").split()) == {"0"}
         is_own = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
         self._has_mask = is_own and not black_key
+        self._mask_file = None if is_own and not is_remote(self.href) else self._file.open_mask()
         self.bands: tuple[int, ...] = tuple(b for b in self.dataset.indexes if b != self._alpha)
+        self._dtype, self._nodata_values = self.dataset.dtypes[0], self.dataset.nodatavals
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        href = str(Path(self.href).absolute()) if Path(self.href).exists() else self.href
-        return Raster, (href,), (self.bands, self.palette, self.grid.rect, self.grid.transform)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "href": None, "_lock": None}
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.bands, self.palette, *place = state
-        if place != [self.grid.rect, self.grid.transform]:
-            raise ImageryError(f"{self.href} opens with other pixels. Save that view as a file.")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, href=state["_file"].href, _lock=threading.Lock())
 
     @property
     def dataset(self) -> Any:
         return self._file.dataset
 
     @property
+    def files(self) -> Sequence[str]:
+        return [*self._file.files, *(self._mask_file.files if self._mask_file else ())]
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype("uint8" if self.palette is not None else self.dataset.dtypes[0])
+        return np.dtype("uint8" if self.palette is not None else self._dtype)
 
     def close(self) -> None:
         with self._lock:
             self._file.close()
+            if self._mask_file:
+                self._mask_file.close()
 
     def read(self, rect: Rect) -> PixelBlock:
         with self._lock:
             planes, valid = self._file.attempt(lambda: self._read(rect))
-        values = _interleaved(planes)
+        values = _interleave(planes)
         nodata = self._nodata
         if values.dtype.kind == "f":
             valid = both_valid(valid, ~_any_band(~(np.abs(values) < 1e30)))
@@ -238,9 +293,9 @@ class Raster:
             values = self.palette[values[..., 0]]
         return PixelBlock(values, None if valid is None or valid.all() else valid)
 
-    @cached_property
+    @property
     def _nodata(self) -> float | None:
-        nodata = self.dataset.nodatavals[self.bands[0] - 1]
+        nodata = self._nodata_values[self.bands[0] - 1]
         return None if nodata is None or np.isnan(nodata) else nodata
 
     @property
@@ -256,6 +311,8 @@ class Raster:
         window = Window(rect.x0, rect.y0, rect.width, rect.height)
         self._hold_strips(rect)
         values = self.dataset.read(self.bands, window=window)
+        if mask := self._mask_file:
+            return values, mask.attempt(lambda: mask.dataset.read(1, window=window)) > 0
         if self._has_mask:
             return values, self.dataset.read_masks(1, window=window) > 0
         if self._alpha is not None:
@@ -272,19 +329,21 @@ class Raster:
             if get_gdal_config("GDAL_CACHEMAX") < needed:
                 set_gdal_config("GDAL_CACHEMAX", needed)
 
-    def _placement(self) -> Grid:
+    def _read_grid(self) -> Grid:
         dataset = self.dataset
         transform, crs = dataset.transform, dataset.crs
         if transform.is_identity:
             points, crs = dataset.gcps
-            transform, crs = (self._fit(points), crs) if points else (transform, None)
+            transform, crs = (
+                (self._fit_control_points(points), crs) if points else (transform, None)
+            )
         if transform.is_degenerate:
             raise ImageryError(f"{self.href} has pixels of no size. Mend its georeferencing.")
         if crs and crs.is_geographic and 180 <= transform.c < 360:  # longitudes from 0 to 360
             transform = Affine.translation(-360, 0) @ transform
         return Grid(dataset.width, dataset.height, transform, crs.to_wkt() if crs else None)
 
-    def _fit(self, points: Sequence[Any]) -> Affine:
+    def _fit_control_points(self, points: Sequence[Any]) -> Affine:
         transform = rasterio.transform.from_gcps(points)
         if not transform.is_degenerate:
             misses = [np.subtract(~transform @ (p.x, p.y), (p.col, p.row)) for p in points]
@@ -295,7 +354,7 @@ class Raster:
             "Rectify it first: gdalwarp -r cubic IN.tif OUT.tif"
         )
 
-    def _colours(self) -> NDArray[np.uint8]:
+    def _read_palette(self) -> NDArray[np.uint8]:
         table = self.dataset.colormap(1)
         colours = np.zeros((np.iinfo(self.dataset.dtypes[0]).max + 1, 3), np.uint8)
         colours[list(table)] = [entry[:3] for entry in table.values()]
@@ -314,7 +373,7 @@ class Raster:
         return not len(shown) or bool(np.mean(shown == shown.max()) >= _ALPHA_SHARE)
 
 
-def _interleaved(planes: NDArray[Any]) -> NDArray[Any]:
+def _interleave(planes: NDArray[Any]) -> NDArray[Any]:
     if len(planes) > 1 and planes.dtype in (np.uint8, np.uint16):
         return cv2.merge(list(planes))  # several times as fast as GDAL or numpy
     return np.ascontiguousarray(planes.transpose(1, 2, 0))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import cv2
 import numpy as np
@@ -21,13 +22,11 @@ from skytally.imagery.grid import (
     PixelSource,
     Rect,
     both_valid,
+    outside_collar,
     resize,
     resize_mask,
     source_span,
 )
-from skytally.imagery.masks import CloudMask
-from skytally.imagery.mosaic import Mosaic
-from skytally.imagery.regions import outside_collar
 from skytally.imagery.stretch import Stretch, fit_stretch
 
 _PIECE_PX = 1024, 8192
@@ -61,29 +60,41 @@ class Chip(NamedTuple):
         return found if keep.all() else found[keep]
 
 
+class CloudMask(Protocol):
+    """Ground that the user says cannot be seen. `name` is shown to the user, so has no secret."""
+
+    name: str
+    files: Sequence[str]
+
+    def hidden(self, grid: Grid, rect: Rect) -> Mask: ...
+
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Scene:
     """One picture of the ground. Make it with `open_scene`; any thread may read it.
+    Closing it frees its files until the next read.
 
     Attributes:
         pixel_m: A pixel's true width and height on the ground.
         date: ISO 8601, as precise as is known.
         blanks: Values that mean no data where they fill a wide area.
-        date_source: Where the date was read, in words that can follow "dated by".
+        date_source: Where the date was read, in words that can follow "dated 2018 by".
         tile_names: For a mosaic, the scenes that it joins.
-        borrowed: Whether the caller opened its pixels, so that `close` leaves them open.
+        tile_rects: Where those lie, in its pixels.
     """
 
     name: str
-    pixels: PixelSource
+    pixels: PixelSource = field(repr=False)
     pixel_m: tuple[float, float]
     date: str | None = None
-    mask: CloudMask | None = None
+    masks: tuple[CloudMask, ...] = field(default=(), repr=False)
     blanks: tuple[int, ...] = (0,)
     date_source: str | None = None
     tile_names: tuple[str, ...] = ()
+    tile_rects: tuple[Rect, ...] = ()
     is_colour: bool = True
-    borrowed: bool = False
 
     def __enter__(self) -> Self:
         return self
@@ -92,13 +103,14 @@ class Scene:
         self.close()
 
     def close(self) -> None:
-        if not self.borrowed:
-            self.pixels.close()
+        self.pixels.close()
+        for mask in self.masks:
+            mask.close()
 
     @property
     def mask_names(self) -> tuple[str, ...]:
         """The cloud masks that apply, as they are shown to the user."""
-        return tuple(self.mask.files[:1]) if self.mask else ()
+        return tuple(dict.fromkeys(mask.name for mask in self.masks))
 
     def sample(self, rect: Rect) -> NDArray[np.float32]:
         """The mean raw value of each of 16 × 16 cells. Saved vehicles know their imagery by it,
@@ -135,14 +147,14 @@ class Scene:
     @property
     def files(self) -> list[str]:
         """Every file that what is read depends on."""
-        return [*self.pixels.files, *(self.mask.files if self.mask else ())]
+        return [*self.pixels.files, *(file for mask in self.masks for file in mask.files)]
 
     @property
     def parts(self) -> NDArray[np.object_]:
         """The outline of each file: one, or the tiles of a mosaic."""
         grid = self.pixels.grid
-        rects = self.pixels.rects if isinstance(self.pixels, Mosaic) else [grid.rect]
-        return shapely.polygons(grid.to_map(np.array([Rect(*rect).corners for rect in rects])))
+        corners = [rect.corners for rect in self.tile_rects or [grid.rect]]
+        return shapely.polygons(grid.to_map(np.array(corners)))
 
     @property
     def footprint(self) -> shapely.Geometry:
@@ -160,7 +172,11 @@ class Scene:
     @cached_property
     def stretch(self) -> Stretch | None:
         """None for 8-bit data, which is used as it is."""
-        return None if self.pixels.dtype == np.uint8 else fit_stretch(self.pixels.grid, self._block)
+        return (
+            None
+            if self.pixels.dtype == np.uint8
+            else fit_stretch(self.pixels.grid, self._read_block)
+        )
 
     def grid(self, gsd_m: float | None = None) -> Grid:
         """The scene in square pixels of about `gsd_m`, or in its own for None."""
@@ -178,28 +194,28 @@ class Scene:
         """A rectangle that lies within one of this scene's grids."""
         scale = ~self.transform @ grid.transform
         spans = round(scale.a * UNIT_PX), round(scale.e * UNIT_PX)
-        chip = self._own(rect) if spans == (UNIT_PX, UNIT_PX) else self._resampled(rect, spans)
+        chip = (
+            self._read_own_pixels(rect)
+            if spans == (UNIT_PX, UNIT_PX)
+            else self._read_resampled(rect, spans)
+        )
         if chip.rgb.shape[2] == 1:
             chip = chip._replace(rgb=np.dstack([chip.rgb] * 3))
-        if self.mask is not None and (hidden := self.mask.hidden(grid, rect)).any():
-            chip = chip._replace(hidden=hidden)
-        return chip
+        hidden = np.logical_or.reduce([mask.hidden(grid, rect) for mask in self.masks])
+        return chip._replace(hidden=hidden) if hidden.any() else chip
 
-    def with_mask(self, mask: CloudMask | None) -> Scene:
-        return replace(self, mask=mask and mask.on(self.pixels.grid, self.name))
-
-    def _block(self, rect: Rect) -> PixelBlock:
+    def _read_block(self, rect: Rect) -> PixelBlock:
         values, valid = self.pixels.read(rect)
         return PixelBlock(
             values, both_valid(valid, outside_collar(values, self.blanks, self.gsd_m))
         )
 
-    def _own(self, rect: Rect) -> Chip:
-        values, valid = self._block(rect)
+    def _read_own_pixels(self, rect: Rect) -> Chip:
+        values, valid = self._read_block(rect)
         rgb = values if self.stretch is None else self.stretch(values)
         return Chip(rgb if valid is None else rgb * valid[..., None], valid)
 
-    def _resampled(self, rect: Rect, spans: tuple[int, int]) -> Chip:
+    def _read_resampled(self, rect: Rect, spans: tuple[int, int]) -> Chip:
         outer = rect.snapped(UNIT_PX)
         # Only a reduction is cut into pieces: by area, a pixel needs nothing from its neighbours.
         across, down = (
@@ -208,19 +224,19 @@ class Scene:
         )
         pieces = [
             [
-                self._piece(Rect(x, y, x + across, y + down).clipped(outer), spans)
+                self._read_piece(Rect(x, y, x + across, y + down).clipped(outer), spans)
                 for x in range(outer.x0, outer.x1, across)
             ]
             for y in range(outer.y0, outer.y1, down)
         ]
-        rgb, valid = pieces[0][0][:2] if len(pieces) == len(pieces[0]) == 1 else _joined(pieces)
+        rgb, valid = pieces[0][0][:2] if len(pieces) == len(pieces[0]) == 1 else _join(pieces)
         cut = rect.within(outer)
         return Chip(np.ascontiguousarray(rgb[cut]), None if valid is None else valid[cut])
 
-    def _piece(self, rect: Rect, spans: tuple[int, int]) -> Chip:
+    def _read_piece(self, rect: Rect, spans: tuple[int, int]) -> Chip:
         wanted = Rect(*(edge // UNIT_PX * span for edge, span in zip(rect, spans * 2, strict=True)))
         there = wanted.clipped(self.pixels.grid.rect)
-        rgb, valid, _ = self._own(there)
+        rgb, valid, _ = self._read_own_pixels(there)
         short = (0, wanted.y1 - there.y1), (0, wanted.x1 - there.x1)
         if there != wanted:
             rgb = np.pad(rgb, (*short, (0, 0)), "edge")
@@ -229,7 +245,7 @@ class Scene:
         return Chip(resize(rgb, rect.width, rect.height), valid)
 
 
-def _joined(pieces: list[list[Chip]]) -> tuple[NDArray[np.uint8], Mask | None]:
+def _join(pieces: list[list[Chip]]) -> tuple[NDArray[np.uint8], Mask | None]:
     def known(chip: Chip) -> Mask:
         return np.ones(chip.rgb.shape[:2], bool) if chip.valid is None else chip.valid
 

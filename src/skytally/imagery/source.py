@@ -4,63 +4,58 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from skytally.imagery.masks import CloudMask
+from skytally.errors import hide_secrets
 from skytally.imagery.metadata import Metadata
 from skytally.imagery.scene import Scene
 from skytally.options import ImageryOptions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SceneSource:
-    """A raster, and what a catalogue says about it.
+    """Where a scene is, and what is known of it before it is opened.
 
     Attributes:
         href: A path or URL.
         name: Unique within a run; shown in the `scene` column.
-        date: ISO 8601. None leaves it to the raster's metadata and name.
-        bands: The numbers of red, green and blue. None leaves them to the raster.
+        metadata: What a catalogue says about it, which outranks what its files say.
+        asset: The STAC asset that the user chose.
         band_hrefs: Red, green and blue, where each is a file of its own.
         pan: A panchromatic image that sharpens it.
-        fault: Why it cannot be opened, if that is known already. It fails alone, at its turn.
-        plain_gsd_m: Its pixel size if it is not on the map, as a dataset states it.
+        bands: Red, green and blue, as a dataset of labels states them.
+        plain_gsd_m: Likewise its pixel size, if it is not on the map.
         folder_date: The date in the folders that set it apart from the other scenes.
-        dataset: The caller's open rasterio dataset, which is read in place of `href`.
-        scene: The caller's open scene, likewise.
         options: The bands and pixel size that the user asked for.
-        mask: The cloud mask that applies to it.
-        tiles: For a mosaic, the sources that it joins.
+        dataset: The caller's open rasterio dataset, which is read in place of `href`.
+        scene: The scene with its masks, if the caller or `list_scenes` has opened it already.
+        fault: Why it cannot be opened, if that is known already. It fails alone, at its turn.
+        tiles: For a mosaic, the sources that it joins. Each also stands alone.
     """
 
     href: str
     name: str
-    date: str | None = None
-    bands: tuple[int, ...] | None = None
+    metadata: Metadata = field(default_factory=Metadata)
     band_hrefs: tuple[str, ...] = ()
     pan: str | None = None
-    fault: str | None = None
-    cloud_percent: float | None = None
-    gsd_m: float | None = None
-    off_nadir_deg: float | None = None
+    asset: str | None = None
+    bands: tuple[int, ...] | None = None
     plain_gsd_m: float | None = None
     folder_date: str | None = None
+    options: ImageryOptions = field(default_factory=ImageryOptions)
     dataset: object = None
     scene: Scene | None = None
-    options: ImageryOptions = field(default_factory=ImageryOptions)
-    mask: CloudMask | None = None
+    fault: str | None = None
     tiles: tuple[SceneSource, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"SceneSource({hide_secrets(self.href)!r}, {self.name!r}, date={self.date!r})"
+
+    @property
+    def date(self) -> str | None:
+        """ISO 8601, if it is known without opening the scene."""
+        return self.scene.date if self.scene else self.metadata.date
 
     @property
     def files(self) -> list[str]:
         """The paths and URLs that it is known to be read from."""
-        own = [
-            self.href,
-            *self.band_hrefs,
-            *filter(None, [self.pan]),
-            *(self.mask.files if self.mask else ()),
-        ]
-        return own + [file for tile in self.tiles for file in tile.files]
-
-    @property
-    def metadata(self) -> Metadata:
-        """What the catalogue says, as `read_metadata` takes it."""
-        return Metadata(self.date, self.cloud_percent, self.gsd_m, self.off_nadir_deg, self.bands)
+        named = [self.href, *self.band_hrefs, *filter(None, [self.pan])]
+        return named + (self.scene.files if self.scene else [])

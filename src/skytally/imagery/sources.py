@@ -6,22 +6,32 @@ import glob
 import html
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from rasterio.io import DatasetReaderBase
 
-from skytally.errors import ImageryError, InputError
+from skytally.errors import (
+    ImageryError,
+    ImageryWarning,
+    InputError,
+    NotPictureError,
+    TileError,
+    list_some,
+)
 from skytally.files.inputs import SCENE_SUFFIXES
-from skytally.imagery import stac
-from skytally.imagery.dates import date_in_folders
-from skytally.imagery.mask_pairing import PairedMasks, listed_masks
-from skytally.imagery.metadata import file_path, stac_document
+from skytally.imagery import stac, stac_api
+from skytally.imagery.dates import date_in_folders, shared_folders
+from skytally.imagery.grid import Rect
+from skytally.imagery.masks import GivenMask, MaskCandidate, assign_masks, list_masks
+from skytally.imagery.metadata import absolute_path, file_path, is_url, stac_document
+from skytally.imagery.mosaic import check_tiles_agree, group_tiles, join_tiles
 from skytally.imagery.opening import as_source, open_scene
 from skytally.imagery.scene import Scene
 from skytally.imagery.source import SceneSource
@@ -32,60 +42,144 @@ _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".jgw", ".pgw", ".wld", ".prj",
 _MASK_ENDING = re.compile(r"(?<=.)[-_. ](clouds?|snow|(cloud[-_ ]?)?mask)\.\w+$", re.IGNORECASE)
 _NOT_SCENES = re.compile(r"^(PREVIEW|ICON)_|[-_]BROWSE\.|[-_]LAYOUT\.|_udm2?(_clip)?\.")
 """The quicklooks and masks that Airbus, Maxar and Planet deliver beside their imagery."""
-
+_OTHER_IMAGERY = re.compile(
+    r"\.(sid|ecw|j2k|jpx|jxl|pix|bi[lp]|bsq|ers|hdf|h5|nc|mbtiles|gif|heic|avif|dng|zip|tar|gz|7z)$",
+    re.I,
+)
 
 Scenes = Any
 """One or a list of: a path, folder, glob, URL, STAC object, open scene or rasterio dataset."""
 
 
 def list_scenes(scenes: Scenes, options: ImageryOptions, area: Any = None) -> list[SceneSource]:
-    """The scenes of a run, each with its mask and tiles. `area` narrows a STAC search."""
-    sources = find_scenes([*as_list(scenes), *_search(options, area)], asset=options.asset)
-    given_masks = listed_masks(options.mask)
-    if files := {os.path.realpath(m) for m in given_masks if isinstance(m, str | os.PathLike)}:
-        sources = [each for each in sources if os.path.realpath(each.href) not in files] or sources
+    """The scenes of a run, with tiles joined and masks assigned. `area` narrows a STAC search."""
+    masks = list_masks(options.mask) if as_list(options.mask) else []
+    sources = find_scenes(
+        [*as_list(scenes), *_search(options, area)],
+        asset=options.asset,
+        masks=[mask.source for mask in masks if isinstance(mask.source, str)],
+    )
     if options.pan:
-        if len(sources) > 1:
-            raise InputError(f"--pan sharpens one scene, and {len(sources)} were given.")
+        if len(sources) > 1 or sources[0].scene:
+            given = f"{len(sources)} were given" if sources[1:] else "this one is open already"
+            raise InputError(f"--pan sharpens one scene as it is opened, and {given}.")
         sources = [replace(sources[0], pan=os.fspath(options.pan))]
     sources = [replace(source, options=options) for source in sources]
-    masks = PairedMasks(given_masks, sources, _read_date)
-    if not options.mosaic:
-        return [replace(source, mask=masks.of(source)) for source in sources]
-    # A tile that will not open stops all, as its day is unknown.
-    days: dict[str, list[SceneSource]] = {}
-    for source in sources:
-        date = _read_date(source)
-        days.setdefault(f"mosaic_{date[:10]}" if date else "mosaic", []).append(source)
-    return [
-        SceneSource(tiles[0].href, name, mask=masks.of(*tiles), tiles=tuple(tiles))
-        for name, tiles in days.items()
-    ]
+    if len(sources) == 1 and not masks and not options.mosaic:
+        return sources
+    sources = _read_headers(sources, every=bool(masks or options.mosaic))
+    groups = {} if options.mosaic is False else _find_mosaics(sources, bool(options.mosaic))
+    if masks:
+        sources = _add_masks(sources, masks, groups)
+    mosaics = {own[0]: _join(name, [sources[n] for n in own]) for name, own in groups.items()}
+    tiles = {n for own in groups.values() for n in own[1:]}
+    return [mosaics.get(n, source) for n, source in enumerate(sources) if n not in tiles]
+
+
+def drop_failed_tiles(source: SceneSource, error: Exception) -> list[SceneSource]:
+    """What to run in place of a mosaic that failed: the good tiles, then each bad one, which
+    fails alone. Nothing for any other failure, or if the user asked for the mosaic."""
+    if not isinstance(error, TileError) or len(source.tiles) < 2 or source.options.mosaic:
+        return []
+    good: list[SceneSource] = []
+    bad: list[SceneSource] = []
+    for tile in source.tiles:
+        fault = str(error) if tile.name == error.tile else None
+        try:  # downloads that broke off come in numbers, so look at the end of each now
+            with open_scene(tile) as scene:
+                scene.pixels.read(
+                    Rect(scene.width - 1, scene.height - 1, scene.width, scene.height)
+                )
+        except ImageryError as other:
+            fault = str(other)
+        (bad if fault else good).append(replace(tile, fault=fault))
+    return ([_join(source.name, good)] if len(good) > 1 else good) + bad
 
 
 def are_plain_images(scenes: Scenes, options: ImageryOptions) -> bool:
     """Whether the scenes are not on the map, so that zones must be in their pixels."""
     if options.gsd_m is None or scenes is None:
-        return False
-    try:
-        with open_scene(find_scenes(scenes)[0], gsd_m=options.gsd_m, bands=options.bands) as scene:
+        return any(isinstance(each, Scene) and each.crs is None for each in as_list(scenes))
+    for source in _Finder(options.asset).expand(scenes):
+        with suppress(ImageryError), open_scene(replace(source, options=options)) as scene:
             return scene.crs is None
-    except ImageryError:
-        return True
+    return True
 
 
-def _read_date(source: SceneSource) -> str | None:
-    if source.date is not None:
-        return source.date
-    with open_scene(source) as scene:
-        return scene.date
+def _read_headers(sources: Sequence[SceneSource], every: bool) -> list[SceneSource]:
+    """Open each scene to learn its date and place, and close it; the run does not repeat that work.
+    Unless `every`, one that a catalogue dates to a day of its own can wait for its turn."""
+    days = Counter((source.date or "")[:10] for source in sources)
+    kept, refusals = [], []
+    for source in sources:
+        if every or not source.date or days[source.date[:10]] > 1 or days[""]:
+            try:
+                with open_scene(source) as scene:
+                    settled = ImageryOptions(mosaic=source.options.mosaic)
+                    source = replace(source, scene=scene, options=settled)
+            except NotPictureError as error:
+                refusals.append((source.name, error))
+                continue
+            except ImageryError as error:
+                source = replace(source, fault=str(error))
+        kept.append(source)
+    if not kept:
+        raise refusals[0][1]
+    for name, refusal in refusals:
+        warnings.warn(f"{name} was left out: {refusal}", ImageryWarning, stacklevel=4)
+    return kept
+
+
+def _find_mosaics(sources: Sequence[SceneSource], whole_days: bool) -> dict[str, list[int]]:
+    """Each mosaic's name, and the positions of its tiles."""
+    names = [f"mosaic_{source.date[:10]}" if source.date else "mosaic" for source in sources]
+    if whole_days:
+        if faults := [source.fault for source in sources if source.fault and not source.date]:
+            raise ImageryError(faults[0])  # it could be a tile of any day
+        days = defaultdict(list)
+        for n, name in enumerate(names):
+            days[name].append(n)
+        return days
+    opened = {n: each.scene for n, each in enumerate(sources) if each.scene and not each.fault}
+    positions = list(opened)
+    groups = [[positions[n] for n in group] for group in group_tiles(list(opened.values()))]
+    uses = Counter([*(names[group[0]] for group in groups), *(each.name for each in sources)])
+
+    def name_group(group: list[int]) -> str:
+        first = min(sources[n].name for n in group).replace("/", "_")
+        return names[group[0]] if uses[names[group[0]]] == 1 else f"{names[group[0]]}_{first}"
+
+    return dict(zip(_number_repeats(map(name_group, groups), sources), groups, strict=True))
+
+
+def _add_masks(
+    sources: Sequence[SceneSource], masks: Sequence[GivenMask], groups: dict[str, list[int]]
+) -> list[SceneSource]:
+    mosaic_of = {n: name for name, group in groups.items() for n in group}
+    candidates = [
+        MaskCandidate(each.name, each.href, each.scene, mosaic_of.get(n, each.name))
+        for n, each in enumerate(sources)
+    ]
+    return [
+        replace(each, scene=each.scene and replace(each.scene, masks=each.scene.masks + own))
+        for each, own in zip(sources, assign_masks(masks, candidates), strict=True)
+    ]
+
+
+def _join(name: str, tiles: Sequence[SceneSource]) -> SceneSource:
+    source = SceneSource(tiles[0].href, name, options=tiles[0].options, tiles=tuple(tiles))
+    try:
+        scenes = list(map(open_scene, tiles))
+        if source.options.mosaic:
+            check_tiles_agree(name, scenes)
+        return replace(source, scene=join_tiles(name, scenes))
+    except ImageryError as error:
+        return replace(source, fault=str(error))
 
 
 def _search(options: ImageryOptions, area: Any) -> list[SceneSource]:
     if options.stac:
-        from skytally.imagery.stac_api import search_stac
-
-        return search_stac(
+        return stac_api.search_stac(
             options.stac,
             area,
             collections=options.collection,
@@ -98,128 +192,164 @@ def _search(options: ImageryOptions, area: Any) -> list[SceneSource]:
     return []
 
 
-def find_scenes(inputs: Any, *, asset: str | None = None) -> list[SceneSource]:
+def find_scenes(
+    inputs: Any, *, asset: str | None = None, masks: Collection[str] = ()
+) -> list[SceneSource]:
     """The scenes in one input or several, each scene once, with names that differ.
 
     An input is a raster's path or URL, a folder, a glob, a `SceneSource`, or STAC: an item, item
     collection, catalog or search, as a path, URL, dict or pystac object. `asset` names the asset
-    to take from each item, or three for red, green and blue.
+    to take from each item, or three for red, green and blue. The files in `masks` are no scenes.
     """
-    unique: dict[str, SceneSource] = {}
-    for source in _expand(inputs, asset):
-        key = source.href if "://" in source.href else os.path.realpath(source.href)
-        key += f" {id(source.dataset)} {id(source.scene)}"  # two views of one file are two scenes
+    finder, not_scenes = _Finder(asset), set(map(os.path.realpath, masks))
+    unique: dict[tuple[str, int, int], SceneSource] = {}
+    for source in finder.expand(inputs):
+        path = source.href if "://" in source.href else os.path.realpath(source.href)
+        key = path, id(source.dataset), id(source.scene)  # two views of one file are two scenes
         if key not in unique or source.date:
             unique[key] = source
-    if not unique:
-        raise InputError("There is no scene to read. Name a raster, a folder or a STAC item.")
-    return _named_apart(_with_folder_dates(list(unique.values())))
-
-
-def _expand(given: Any, asset: str | None) -> Iterator[SceneSource]:
-    if isinstance(given, SceneSource | Scene | DatasetReaderBase):
-        yield as_source(given)
-    elif isinstance(given, str | os.PathLike):
-        yield from _from_text(os.fspath(given), asset)
-    elif stac.is_stac_object(given):
-        yield from stac.scenes_in(given, asset)
-    elif isinstance(given, Iterable) and not hasattr(given, "shape") and type(given) is not bytes:
-        several = list(given)
-        for one in several:
-            # A shell turns `folder/*` into every file there.
-            if len(several) == 1 or not str(one).lower().endswith(_SIDECARS):
-                yield from _expand(one, asset)
-    else:
-        raise InputError(
-            f"A scene cannot be of the type {type(given).__name__}. Give a path, a URL, a STAC "
-            "item or an open rasterio dataset, which can be in memory."
-        )
-
-
-def _from_text(text: str, asset: str | None) -> Iterable[SceneSource]:
-    path = file_path(text)
-    if stac.is_url(text):
-        is_api = {"collections", "search"} & set(
-            path.parts
-        ) and path.suffix.lower() not in SCENE_SUFFIXES
-        is_stac = path.suffix.lower() in _JSON or (is_api and "assets" not in path.parts)
-        return stac.scenes_in(text, asset) if is_stac else [_plain(text)]
-    if "://" in text or text.startswith("/vsi"):
-        if path.suffix.lower() in _JSON:
-            raise InputError(f"{text} is STAC, which is read over HTTP. Give its https:// address.")
-        return [_plain(text)]
-    local = Path(text).expanduser()
-    if local.is_dir():
-        return _among(_walk(local), text, asset)
-    if not local.exists() and re.search(r"[*?[]", text):
-        matches = map(Path, sorted(glob.glob(str(local), recursive=True)))  # noqa: PTH207
-        files = (
-            file for match in matches for file in (_walk(match) if match.is_dir() else [match])
-        )
-        return _among(files, text, asset)
-    if local.suffix.lower() in _JSON:
-        return stac.scenes_in(str(local), asset)
-    return [_plain(str(local))]
-
-
-def _plain(href: str) -> SceneSource:
-    return SceneSource(href, file_path(href).stem)
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-
-
-def _among(candidates: Iterable[Path], given: str, asset: str | None) -> list[SceneSource]:
-    """The scenes among files. A raster that a STAC item or VRT there stands for is not another."""
-    files = list(dict.fromkeys(candidates))
-    rasters = [
-        f for f in files if f.suffix.lower() in SCENE_SUFFIXES and not _NOT_SCENES.search(f.name)
+    sources = [each for key, each in unique.items() if key[0] not in not_scenes] or [
+        *unique.values()
     ]
-    stems = {raster.with_suffix("") for raster in rasters}
-    rasters = [f for f in rasters if f.with_name(_MASK_ENDING.sub("", f.name)) not in stems]
-    sources, parts = [], []
-    for file in files:
-        if file.suffix.lower() == ".vrt":
-            names = re.findall(r"<SourceFilename[^>]*>([^<]+)", file.read_text("utf-8", "replace"))
-            parts += [str(file.parent / html.unescape(name)) for name in names]
-        elif file.suffix.lower() in _JSON and (document := stac_document(file)):
-            for item in stac.items_of(document):
-                source = stac.scene_of(item, str(file), asset)
-                # An item saved beside its download still points at the server.
-                if not rasters or (source.fault is None and Path(source.href).is_file()):
-                    sources.append(source)
-                    parts += stac.asset_hrefs(item, str(file)).values()
-    taken = set(map(os.path.realpath, parts))
-    sources += [_plain(str(f)) for f in rasters if not taken or os.path.realpath(f) not in taken]
     if not sources:
-        raise InputError(f"{given} has no imagery: no GeoTIFF, JPEG 2000, VRT, PNG or STAC item.")
-    return sources
+        raise InputError("There is no scene to read. Name a raster, a folder or a STAC item.")
+    if asset and not any(source.asset == asset for source in sources):
+        raise InputError(
+            f"--asset {asset} chooses within STAC items, and none is read. Leave it out."
+        )
+    used = not_scenes | {key[0] for key in unique}
+    if left_out := [
+        f"{f} ({why})" for f, why in finder.left_out.items() if os.path.realpath(f) not in used
+    ]:
+        message = f"These were left out: {list_some(left_out)}. Name any that is a scene."
+        warnings.warn(message, ImageryWarning, stacklevel=2)
+    return _name_apart(_add_folder_dates(sources))
 
 
-def _with_folder_dates(sources: list[SceneSource]) -> list[SceneSource]:
+@dataclass
+class _Finder:
+    """Turns inputs into sources, and notes what it passes over in folders, and why."""
+
+    asset: str | None
+    left_out: dict[Path, str] = field(default_factory=dict)
+
+    def expand(self, given: Any) -> Iterator[SceneSource]:
+        if isinstance(given, SceneSource | Scene | DatasetReaderBase):
+            yield as_source(given)
+        elif isinstance(given, str | os.PathLike):
+            yield from self._expand_text(os.fspath(given))
+        elif isinstance(given, dict) or type(given).__module__.startswith("pystac"):
+            yield from stac_api.scenes_in(given, self.asset)
+        elif (
+            isinstance(given, Iterable) and not hasattr(given, "shape") and type(given) is not bytes
+        ):
+            several = list(given)
+            for one in several:
+                # A shell turns `folder/*` into every file there.
+                if len(several) == 1 or not str(one).lower().endswith(_SIDECARS):
+                    yield from self.expand(one)
+        else:
+            raise InputError(
+                f"A scene cannot be of the type {type(given).__name__}. Give a path, a URL, a STAC "
+                "item or an open rasterio dataset, which can be in memory."
+            )
+
+    def _expand_text(self, text: str) -> Iterable[SceneSource]:
+        path = file_path(text)
+        suffix = path.suffix.lower()
+        if is_url(text):
+            is_api = {"collections", "search"} & set(path.parts) and suffix not in SCENE_SUFFIXES
+            is_stac = suffix in _JSON or (is_api and "assets" not in path.parts)
+            return stac_api.scenes_in(text, self.asset) if is_stac else [as_source(text)]
+        if "://" in text or text.startswith("/vsi"):
+            if suffix in _JSON:
+                raise InputError(
+                    f"{text} is STAC, which is read over HTTP. Give its https:// address."
+                )
+            return [as_source(text)]
+        if re.match(r"[a-z][a-z\d]+:[/\\]", text):
+            raise InputError(f"{text} is a URL that has lost a slash. Give it as text, not a Path.")
+        local = Path(text).expanduser()
+        if local.is_dir():
+            return self._choose(self._walk(local), text)
+        if not local.exists() and re.search(r"[*?[]", text):
+            matches = map(Path, sorted(glob.glob(str(local), recursive=True)))  # noqa: PTH207
+            return self._choose(
+                (f for m in matches for f in (self._walk(m) if m.is_dir() else [m])), text
+            )
+        return stac_api.scenes_in(str(local), self.asset) if suffix in _JSON else [as_source(local)]
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        def refuse(error: OSError) -> None:
+            raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+        for parent, folders, names in os.walk(folder, onerror=refuse):
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            links = (link for name in folders if (link := Path(parent, name)).is_symlink())
+            self.left_out.update(dict.fromkeys(links, "a link to a folder"))
+            yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+    def _choose(self, candidates: Iterable[Path], given: str) -> list[SceneSource]:
+        """The scenes among files. A raster that a STAC item or VRT stands for is not another."""
+        files = list(dict.fromkeys(candidates))
+        rasters = [file for file in files if file.suffix.lower() in SCENE_SUFFIXES]
+        stems = {raster.with_suffix("") for raster in rasters}
+        left_out = {
+            f: "a format to convert or unpack" for f in files if _OTHER_IMAGERY.search(f.name)
+        }
+        for raster in rasters:
+            if _NOT_SCENES.search(raster.name):
+                left_out[raster] = "a vendor's preview or mask"
+            elif raster.with_name(_MASK_ENDING.sub("", raster.name)) in stems:
+                left_out[raster] = "named like a mask, for --mask"
+        rasters = [raster for raster in rasters if raster not in left_out]
+        downloads = {raster.name for raster in rasters}
+        sources, parts = [], []
+        for file in files:
+            if file.suffix.lower() == ".vrt":
+                names = re.findall(
+                    r"<SourceFilename[^>]*>([^<]+)", file.read_text("utf-8", "replace")
+                )
+                parts += [str(file.parent / html.unescape(name)) for name in names]
+            elif file.suffix.lower() in _JSON and (document := stac_document(file)):
+                for item in stac.items_of(document):
+                    source = stac.scene_of(item, str(file), self.asset)
+                    hrefs = stac.asset_hrefs(item, str(file)).values()
+                    if not rasters or (source.fault is None and Path(source.href).is_file()):
+                        sources.append(source)
+                        parts += hrefs
+                    # An item saved beside its download still points at the server.
+                    elif file.with_suffix("") not in stems and not downloads & {
+                        file_path(h).name for h in hrefs
+                    }:
+                        left_out[file] = "a STAC item whose imagery is not here"
+        taken = set(map(os.path.realpath, parts))
+        sources += [as_source(f) for f in rasters if not taken or os.path.realpath(f) not in taken]
+        if not sources:
+            held = (
+                f" It has only {list_some([file.name for file in left_out])}." if left_out else ""
+            )
+            raise InputError(
+                f"{given} has no imagery: no GeoTIFF, JPEG 2000, VRT, PNG or STAC item.{held}"
+            )
+        self.left_out |= left_out
+        return sources
+
+
+def _add_folder_dates(sources: list[SceneSource]) -> list[SceneSource]:
     """Only the folders that scenes do not share can say when each was taken."""
-    folders = [_located(source).parent.parts for source in sources]
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
-    dated = cache(lambda parts: date_in_folders(parts, shared))
+    folders = [absolute_path(source.href).parent.parts for source in sources]
+    shared = len(shared_folders(folders))
+    date_of = cache(lambda parts: date_in_folders(parts, shared))
     pairs = zip(sources, folders, strict=True)
-    return [replace(source, folder_date=dated(parts)) for source, parts in pairs]
+    return [replace(source, folder_date=date_of(parts)) for source, parts in pairs]
 
 
-def _located(source: SceneSource) -> PurePosixPath:
-    return file_path(source.href if "://" in source.href else os.path.abspath(source.href))  # noqa: PTH100
-
-
-def _named_apart(sources: list[SceneSource]) -> list[SceneSource]:
+def _name_apart(sources: list[SceneSource]) -> list[SceneSource]:
     """Namesakes get their extension, if that tells them apart, else the folders above them."""
 
     def names(source: SceneSource) -> Iterator[str]:
-        path = _located(source)
+        path = absolute_path(source.href)
         yield source.name
         yield source.name + path.suffix
         for depth in range(1, len(path.parts) - 1):
@@ -234,8 +364,11 @@ def _named_apart(sources: list[SceneSource]) -> list[SceneSource]:
         best = max(options, key=lambda option: len(set(option)))
         for index, name in zip(indices, best, strict=True):
             chosen[index] = name
-    seen: Counter[str] = Counter()
-    for index, name in enumerate(chosen):
+    return [replace(s, name=name) for s, name in zip(sources, _number_repeats(chosen), strict=True)]
+
+
+def _number_repeats(names: Iterable[str], others: Iterable[SceneSource] = ()) -> Iterator[str]:
+    seen = Counter(source.name for source in others)
+    for name in names:
         seen[name] += 1
-        chosen[index] = name if seen[name] == 1 else f"{name} ({seen[name]})"
-    return [replace(source, name=name) for source, name in zip(sources, chosen, strict=True)]
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"

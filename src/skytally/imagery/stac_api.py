@@ -1,4 +1,5 @@
-"""Talking to a STAC server: every page or an error, never part of an answer."""
+"""Finding STAC items, in catalogs and by search. A server gives every page or an error, never part
+of an answer. Local files need no extra."""
 
 from __future__ import annotations
 
@@ -6,14 +7,21 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 from urllib.parse import urljoin
 
-from skytally.errors import InputError, require
-from skytally.imagery.metadata import Json, stac_metadata
-from skytally.imagery.source import SceneSource
-from skytally.imagery.stac import check_item_count, items_of, scene_of
+import numpy as np
+import shapely
 
+from skytally.errors import InputError, check_url, hide_secrets, hide_secrets_in_logs, require
+from skytally.files.inputs import check_file
+from skytally.imagery.metadata import Json, is_url, stac_metadata
+from skytally.imagery.source import SceneSource
+from skytally.imagery.stac import items_of, links_of, resolve_link, scene_of
+
+MAX_ITEMS = 100_000
+MAX_STAC_MB = 500
 TIMEOUT_S = (10.0, 60.0)
 """To connect, and to wait for each part of an answer."""
 RETRIES = 4
@@ -35,6 +43,9 @@ def search_stac(
 ) -> list[SceneSource]:
     """The scenes of a STAC API that touch an area, oldest first.
 
+    >>> scenes = skytally.search_stac("https://example.org/stac", dates="2020")  # doctest: +SKIP
+    >>> skytally.count(scenes, "demo/synthetic_lots.geojson")  # doctest: +SKIP
+
     Args:
         url: The API's landing page.
         area: A GeoDataFrame or GeoSeries, or shapely geometries in longitude and latitude.
@@ -43,18 +54,16 @@ def search_stac(
         max_cloud_percent: Leave out cloudier items. Those that state no cloud cover are kept.
         asset: The asset to read, or three for red, green and blue; by default the best.
     """
-    import shapely
-
     if max_cloud_percent is not None and not 0 <= max_cloud_percent <= 100:
         raise InputError(f"A cloud cover of {max_cloud_percent}% is impossible. Give 0 to 100.")
-    server, zones = Server(), None if area is None else _in_degrees(area)
+    server, zones = Server(), None if area is None else _to_degrees(area)
     tree = None if zones is None else shapely.STRtree(zones)
     href, method, parameters = server.search_request(url, zones, collections, dates)
     scenes, matched = {}, 0
     for page in server.pages(href, method, parameters):
         for item in items_of(page):
             matched += 1
-            check_item_count(matched, url)
+            _check_item_count(matched, url)
             # Not left to the server: few can filter by cloud, and those drop items without it.
             cloud = stac_metadata(item).cloud_percent or 0
             if max_cloud_percent is not None and cloud > max_cloud_percent:
@@ -66,8 +75,71 @@ def search_stac(
             scenes[item.get("collection"), item["id"]] = scene_of(item, href, asset)
     if not scenes:
         near = f" ({matched} nearby are too cloudy or miss the zones)" if matched else ""
-        raise InputError(f"{_shown(url)} has no scene that fits{near}. Widen the search.")
+        raise InputError(f"{url} has no scene that fits{near}. Widen the search.")
     return sorted(scenes.values(), key=lambda scene: (scene.date or "", scene.name))
+
+
+def scenes_in(given: Any, asset: str | None = None) -> list[SceneSource]:
+    """The scenes of a STAC document: its path, URL or dict, or a pystac or pystac-client object."""
+    name = given if isinstance(given, str) else f"The {type(given).__name__}"
+    try:
+        items = list(islice(_walk_items(given), MAX_ITEMS + 1))
+        _check_item_count(len(items), name)
+        scenes = [scene_of(item, base, asset) for item, base in items]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{name} is not valid STAC ({error!r}).") from error
+    if not scenes:
+        raise InputError(
+            f"{name} holds no STAC item, so it is no scene. "
+            "If it is zones or a mask, put its flag before it."
+        )
+    return scenes
+
+
+def _check_item_count(count: int, name: str) -> None:
+    if count > MAX_ITEMS:
+        raise InputError(f"{name} has over {MAX_ITEMS:,} items. Search by zones and dates.")
+
+
+def _walk_items(given: Any) -> Iterator[tuple[Json, str]]:
+    """Each item, and where it came from."""
+    if isinstance(given, str):
+        yield from _crawl(given)
+    elif isinstance(given, dict):
+        yield from ((item, "") for item in items_of(given))
+    elif hasattr(given, "items_as_dicts"):
+        yield from ((item, "") for item in given.items_as_dicts())
+    elif hasattr(given, "get_items"):
+        for item in given.get_items(recursive=True):
+            yield from _walk_items(item)
+    elif hasattr(given, "assets"):
+        yield given.to_dict(transform_hrefs=False), given.get_self_href() or ""
+    else:
+        for item in given:
+            yield from _walk_items(item)
+
+
+def _crawl(start: str) -> Iterator[tuple[Json, str]]:
+    server, waiting, seen = Server(), [start], {start}
+    while waiting:
+        href = waiting.pop()
+        for document in server.pages(href) if is_url(href) else [_read_file(href)]:
+            yield from ((item, href) for item in items_of(document))
+            if document.get("type") in ("Feature", "FeatureCollection"):
+                continue
+            links = links_of(document, "items") or links_of(document, "item", "child")
+            for link in reversed(links):
+                if (target := resolve_link(link["href"], href)) and target not in seen:
+                    seen.add(target)
+                    waiting.append(target)
+            _check_item_count(len(seen), start)
+
+
+def _read_file(path: str) -> Json:
+    try:
+        return json.loads(check_file(path, MAX_STAC_MB).read_bytes())
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not JSON ({error}).") from error
 
 
 class Server:
@@ -78,6 +150,7 @@ class Server:
         stac_api_io = require("pystac_client.stac_api_io", "stac")
         from urllib3 import Retry
 
+        hide_secrets_in_logs("pystac_client", "urllib3")
         retry = Retry(
             RETRIES,
             backoff_factor=BACKOFF_S,
@@ -97,7 +170,7 @@ class Server:
         )
         offers = {link.get("method", "GET"): link["href"] for link in searches}
         if not offers:
-            raise InputError(f"{_shown(url)} offers no search. Give a STAC API's landing page.")
+            raise InputError(f"{url} offers no search. Give a STAC API's landing page.")
         method = "POST" if "POST" in offers else "GET"
         where: Json = {}
         if zones is not None:
@@ -142,12 +215,13 @@ class Server:
             if key in seen and empty:
                 return
             if key in seen or empty > _MOST_EMPTY_PAGES:
-                raise InputError(f"The pages of {_shown(href)} never end. Narrow the search.")
+                raise InputError(f"The pages of {href} never end. Narrow the search.")
             seen.add(key)
             page = self._read(link)
 
     def _read(self, link: Json, query: Json | None = None) -> Json:
         io, href = self._io, link["href"]
+        check_url(href)
         from pystac_client.exceptions import APIError
         from requests.exceptions import ChunkedEncodingError
 
@@ -161,31 +235,25 @@ class Server:
                 if tries_left and isinstance(error.__context__, ChunkedEncodingError):
                     continue
                 status = getattr(error, "status_code", None)
-                cause = f"HTTP {status}" if status else _cause(error)
+                cause = f"HTTP {status}" if status else _find_cause(error)
                 raise InputError(
-                    f"{_shown(href)} could not be fetched ({cause}). Check it, or try later."
+                    f"{href} could not be fetched ({cause}). Check it, or try later."
                 ) from error
             except ValueError:
                 document = None
                 break
         if not isinstance(document, dict):
-            raise InputError(f"{_shown(href)} did not answer with STAC. Check the address.")
+            raise InputError(f"{href} did not answer with STAC. Check the address.")
         return document
 
 
-def _cause(error: BaseException) -> str:
+def _find_cause(error: BaseException) -> str:
     while error.__context__ is not None:
         error = error.__context__
-    return str(error)[:100] or type(error).__name__
+    return hide_secrets(error)[:100] or type(error).__name__
 
 
-def _shown(url: str) -> str:
-    return url.split("?")[0]
-
-
-def _in_degrees(area: Any) -> Any:
-    import numpy as np
-
+def _to_degrees(area: Any) -> Any:
     if hasattr(area, "to_crs"):
         area = (area.to_crs(4326) if area.crs else area).geometry.to_numpy()
     return np.atleast_1d(area)
@@ -193,9 +261,6 @@ def _in_degrees(area: Any) -> Any:
 
 def _cover(zones: Any) -> Any:
     """A few boxes that hold every zone, to keep the request small."""
-    import numpy as np
-    import shapely
-
     bounds = shapely.bounds(zones)
     bounds = bounds[np.isfinite(bounds).all(1)]
     if not len(bounds) or (np.abs(bounds) > [180, 90, 180, 90]).any():
