@@ -98,7 +98,9 @@ def pixel_sides_m(image: ImageInfo) -> Floats:
         if image.gsd_m is None:
             raise InputError(f"The pixel size of {image.name} is unknown. Give it: --source-gsd M.")
         return np.full(2, image.gsd_m)
-    from skytally.imagery.grid import pixel_steps_m
+    from skytally.boxes.geodesy import ground_steps
 
-    sides = np.hypot(*pixel_steps_m(image.width, image.height, image.transform, image.crs).T)
+    middle = np.array([[image.width / 2, image.height / 2]] * 2)
+    steps_m = ground_steps(image.on_map(middle), image.on_map(middle + np.eye(2)), image.crs)
+    sides = np.hypot(*steps_m.T)
     return sides if image.gsd_m is None else sides * image.gsd_m / sides.prod() ** 0.5
