@@ -8,10 +8,20 @@ from __future__ import annotations
 import os
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, Self, TypedDict, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Final,
+    Literal,
+    NamedTuple,
+    Self,
+    TypedDict,
+    TypeVar,
+    get_args,
+)
 
 from skytally.errors import InputError
 
@@ -24,6 +34,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ASSIGNMENT_RULES = ("centroid", "intersects", "overlap")
 MERGE_METHODS = ("core", "nms", "sahi")
 TILE_RANGE_PX = 64, 4096
+Match = Literal["auto", "horizontal", "oriented", "distance"]
+"""By the IoU of horizontal bounds, by the IoU of the boxes as they are, or by centre distance."""
+MATCH_DISTANCE_M = 2.0
 SCENE_PIXELS: Final = "scene"
 """In place of a model's pixel size: run it on each scene's own pixels, as the papers do."""
 
@@ -398,6 +411,111 @@ class TrainOptions(Options):
     settings: Mapping[str, Any] | None = option(
         None, "--set KEY=VALUE", list[str], "Any other setting of the architecture; repeatable."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxOptions(Options):
+    """How `evaluate boxes` matches predictions to labels, and which of them it scores."""
+
+    match: Match = option(
+        "auto",
+        "--match HOW",
+        str,
+        "Match by horizontal or oriented IoU, or by the distance of centres. auto takes the most "
+        "exact way that every file supports.",
+    )
+    iou: float = option(0.5, "--iou SHARE", float, "The lowest IoU for precision, recall and F1.")
+    distance_m: float | None = option(
+        None, "--distance M", float, "Match centres within this distance. For points, 2 by default."
+    )
+    conf: float | None = option(
+        None,
+        "--conf SCORE",
+        float,
+        "The lowest score for precision, recall and F1. By default, the file's own, or 0.",
+    )
+    class_map: Any = _share(DatasetOptions, "class_map")
+    one_class: bool | None = option(None, "--one-class", bool, "Disregard classes.")
+    size_edges: Sequence[float] | None = option(
+        None,
+        "--sizes AREA AREA",
+        tuple[float, float],
+        "Where small and medium boxes end. By default, 1024 9216 px², or 12 25 m².",
+    )
+    images: PathLike | None = option(
+        None, "--images PATH", Path, "A dataset's images, or the scenes that vector labels cover."
+    )
+    image_size: Any = _share(DatasetOptions, "image_size")
+    gsd_m: float | None = _share(ImageryOptions, "gsd_m")
+    split: str | None = option(
+        None, "--split NAME", str, "The dataset's split. By default, those with predictions."
+    )
+    within: Any = option(None, "--within FILE", Path, "Polygons round the labelled ground.")
+
+    def __post_init__(self) -> None:
+        _check_choice("--match", self.match, get_args(Match))
+        _check_range("--conf", self.conf, 0, 1)
+        if not 0 < self.iou <= 1:
+            raise InputError(f"An IoU of {self.iou} is out of range. Give one above 0, up to 1.")
+        for what, metres in (("distance", self.distance_m), ("pixel size", self.gsd_m)):
+            if metres is not None and not 0 < metres < 1e9:
+                raise InputError(f"A {what} of {metres} is out of range. Give one above 0.")
+        if (edges := self.size_edges) and not (len(edges) == 2 and 0 < edges[0] < edges[1]):
+            raise InputError(f"--sizes {edges} cannot separate three sizes. Give two rising areas.")
+        if self.distance_m is not None:
+            if self.match not in ("auto", "distance"):
+                raise InputError(f"--match {self.match} uses no --distance. Leave out one of them.")
+            object.__setattr__(self, "match", "distance")
+        if isinstance(self.image_size, str):
+            object.__setattr__(self, "image_size", parse_size(self.image_size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(Options):
+    """What `compare` scores, and at which settings. Its lists may be text, with commas."""
+
+    within: Any = _share(BoxOptions, "within")
+    split: str | None = option(
+        None, "--split NAME", str, "The dataset's split. By default, test, or else val."
+    )
+    conf: Any = option(
+        None,
+        "--conf SCORE,...",
+        str,
+        "The lowest score that counts: one for all models, or one each. `own` keeps a model's.",
+    )
+    model_gsd_m: Any = option(
+        None,
+        "--model-gsd M,...",
+        str,
+        "The pixel size to work at, given in the same way. `scene` takes each scene's own.",
+    )
+    least_conf: float = option(
+        0.05, "--least-conf SCORE", float, "The score at which AP and the confidence sweep stop."
+    )
+    match: Match = _share(BoxOptions, "match")
+    sweep_tiles_px: Any = option(None, "--sweep-tiles PX,...", str, "Also try these tile sizes.")
+    sweep_overlaps: Any = option(
+        None, "--sweep-overlaps SHARE,...", str, "Also try these overlaps."
+    )
+
+    def __post_init__(self) -> None:
+        _check_choice("--match", self.match, get_args(Match))
+        _check_range("--least-conf", self.least_conf, 0, 1)
+        lists = {"conf": float, "model_gsd_m": str, "sweep_tiles_px": int, "sweep_overlaps": float}
+        for name, parse in lists.items():
+            if isinstance(values := getattr(self, name), str):
+                words = [word.strip() for word in values.lower().split(",")]
+                try:
+                    values = [None if word == "own" else parse(word) for word in words]
+                except ValueError:
+                    flag = self.__dataclass_fields__[name].metadata["flag"].name
+                    raise InputError(
+                        f"{flag} {values} is not a list of numbers. Use commas."
+                    ) from None
+            object.__setattr__(
+                self, name, list(values) if isinstance(values, Iterable) else as_list(values)
+            )
 
 
 @document_options(ImageryOptions, ModelOptions, RunOptions)

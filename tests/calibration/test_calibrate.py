@@ -14,7 +14,7 @@ from skytally.api.count import count
 from skytally.boxes import Detections
 from skytally.detectors import DetectorSpec
 from skytally.errors import InputError
-from skytally.evaluation.cut_zones import cut_zones
+from skytally.evaluation.fitting import cut_zones
 from skytally.results.vehicles import write_detections
 
 CRS, LOTS = "EPSG:32631", 6
@@ -117,8 +117,8 @@ def test_the_commands_with_saved_predictions(cli, scene, lots, tmp_path):
     ("reference", "message"),
     [
         ([10, 13, 16, None, None, None], "at least 5 zones .* there are 3. Count 2 more"),
-        (["10", "13", "16", "19", "22", "full"], "Zone f has the reference full"),
-        ([10, 13, 16, 19, 22, -1], "Zone f has the reference -1"),
+        (["10", "13", "16", "19", "22", "full"], "Zone f: reference is 'full'"),
+        ([10, 13, 16, 19, 22, -1], "Zone f: reference is '-1'"),
     ],
 )
 def test_references_that_will_not_do(scene, lots, reference, message):
@@ -140,7 +140,7 @@ def test_a_reference_belongs_to_one_scene(scene, lots, tmp_path):
 
 
 def test_labelled_scenes(tmp_path, monkeypatch):
-    monkeypatch.setattr("skytally.api.calibrate._ZONES_PER_SCENE", 150)
+    monkeypatch.setattr("skytally.evaluation.fitting._ZONES_PER_SCENE", 150)
     lots, cars = zip(
         *(draw(tmp_path / f"{n}.tif", 500_000 + 1000 * n) for n in range(3)), strict=True
     )
@@ -152,7 +152,7 @@ def test_labelled_scenes(tmp_path, monkeypatch):
     assert not any(vars(result.calibration.interval.above).values())  # it misses nothing
     with pytest.raises(InputError, match="at least 3 scenes"):
         calibrate(tmp_path / "0.tif", truth=truth, model=Scoring())
-    with pytest.raises(InputError, match="No labelled vehicle"):
+    with pytest.raises(InputError, match="No label lies on any scene"):
         calibrate(tmp_path, truth=truth.shifted(1, 0), model=Scoring())
 
 

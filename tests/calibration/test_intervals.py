@@ -7,15 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skytally.errors import InputError
-from skytally.evaluation import interval_fits as fits
+from skytally.evaluation import fitting as fits
 from skytally.evaluation.calibration import (
     Calibration,
-    Counted,
-    Interval,
     Margin,
     add_intervals,
     choose_calibration,
 )
+from skytally.evaluation.selection import choose_best
 from skytally.options import ModelOptions
 from skytally.pipeline.models import describe_setup
 
@@ -38,20 +37,21 @@ def shipped(**settings):
     return choose_calibration(None, describe_setup(options), options)[0]
 
 
-def counted(vehicles, doubt=0, gsd_m=0.3):
+def counted(vehicles, uncertainty=0, gsd_m=0.3):
     vehicles = np.atleast_1d(vehicles).astype(float)
-    return Counted(*np.broadcast_arrays(vehicles, doubt, 0, 30 * vehicles, gsd_m))
+    columns = {"count": vehicles, "uncertainty": uncertainty, "area_m2": 30 * vehicles}
+    return pd.DataFrame(columns).assign(coverage=1, gsd_m=gsd_m)
 
 
 def simulated(random, zones, scenes=8):
     """A detector that misses a tenth of the vehicles, and finds a few that are not there."""
     truth = np.exp(random.uniform(2, 6, zones)).astype(int)
     found = random.binomial(truth, random.uniform(0.8, 1, zones)) + random.poisson(1, zones)
-    return fits.Sample(counted(found), truth.astype(float), np.arange(zones) % scenes)
+    return counted(found).assign(reference=truth.astype(float), scene=np.arange(zones) % scenes)
 
 
 def share_inside(interval, sample):
-    low, high = interval.bounds(sample.counted)
+    low, high = interval.bounds(sample)
     return np.mean((low <= sample.reference) & (sample.reference <= high))
 
 
@@ -104,8 +104,8 @@ def test_other_settings_have_none():
 
 
 @given(st.integers(0, 5000), st.floats(0, 0.01))
-def test_shipped_intervals_hold_the_count_and_widen_with_pixel_size(vehicles, doubt_each):
-    zones = counted([vehicles] * 3, vehicles * doubt_each, np.array([0.1, 0.3, 0.9]))
+def test_shipped_intervals_hold_the_count_and_widen_with_pixel_size(vehicles, uncertainty_each):
+    zones = counted([vehicles] * 3, vehicles * uncertainty_each, np.array([0.1, 0.3, 0.9]))
     low, high = shipped().interval.bounds(zones)
     assert (low >= 0).all() and (low <= vehicles).all() and (high > vehicles).all()
     fine, sharp, coarse = high - low
@@ -114,12 +114,13 @@ def test_shipped_intervals_hold_the_count_and_widen_with_pixel_size(vehicles, do
 
 def test_margins_are_the_quantile_regression_of_scikit_learn():
     sample = simulated(np.random.default_rng(0), 500)
-    root = np.sqrt(sample.counted.vehicles)
+    root = np.sqrt(sample["count"].to_numpy())
+    shortfall = (sample.reference - sample["count"]).to_numpy()
     terms, weight = np.column_stack([root, root**2]), 1 / (1 + root)
     peer = pytest.importorskip("sklearn.linear_model")
     expected = peer.QuantileRegressor(quantile=0.95, alpha=0, fit_intercept=False)
-    expected.fit(terms, sample.shortfall, weight)
-    margin = fits._upper_quantile(terms, sample.shortfall, weight)
+    expected.fit(terms, shortfall, weight)
+    margin = fits._fit_upper_quantile(terms, shortfall, weight)
     assert (margin.constant, margin.per_root) == pytest.approx(expected.coef_, abs=1e-3)
 
 
@@ -127,15 +128,15 @@ def test_an_interval_from_many_zones_holds_nine_in_ten_new_ones():
     random = np.random.default_rng(1)
     sample = simulated(random, 1500, scenes=3)
     assert 0.88 < share_inside(fits.fit_to_many(sample, 0), simulated(random, 5000)) < 0.97
-    (check,) = fits.check_by_scene(sample, 0, [sample])
+    check = fits.check_by_scene(sample, 0, {"all": sample}).iloc[0]
     assert 0.88 < check.inside / check.zones < 0.97
 
 
 def test_a_scene_unlike_the_rest_fails_its_check():
     sample = simulated(np.random.default_rng(2), 600, scenes=3)
     odd = sample.scene == 0
-    sample = sample.recounted(np.where(odd, sample.reference // 3, sample.counted.vehicles))
-    assert fits.check_by_scene(sample, 0, [sample[odd]])[0].inside < 0.2 * odd.sum()
+    sample["count"] = np.where(odd, sample.reference // 3, sample["count"])
+    assert fits.check_by_scene(sample, 0, {"odd": sample[odd]}).inside[0] < 0.2 * odd.sum()
 
 
 @pytest.mark.parametrize("zones", [5, 20])
@@ -147,12 +148,12 @@ def test_intervals_from_few_zones_hold_nine_in_ten_new_ones(zones):
 
 def test_exact_counts_claim_no_certainty():
     vehicles = np.array([20.0, 30, 40, 50, 60])
-    interval, _ = fits.fit_to_few(fits.Sample(counted(vehicles), vehicles, np.zeros(5)))
-    assert interval != Interval(Margin(), Margin())
+    interval, _ = fits.fit_to_few(counted(vehicles).assign(reference=vehicles))
+    assert Margin() not in (interval.below, interval.above)
     assert np.ravel(interval.bounds(counted(40))).tolist() == [35, 45]
 
 
 def test_a_zone_has_no_say_in_its_own_threshold():
     counts = np.array([[20.0, 10], [20, 10], [100, 10]])
-    best, left_out = fits.best_threshold(counts, np.array([20.0, 20, 10]), np.zeros(2))
+    best, left_out, _ = choose_best([20, 20, 10], counts.T, list("abc"), np.zeros(2))
     assert (best, left_out.tolist()) == (1, [10, 10, 100])

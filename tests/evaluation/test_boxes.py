@@ -219,7 +219,7 @@ def test_class_names():
         (dots(np.zeros((2, 2))), {"match": "oriented"}, "--match distance"),
         (parked(2), {"iou": 50}, "IoU of 50"),
         (parked(2), {"distance": 0}, "distance of 0"),
-        (parked(2), {"match": "iou"}, "no way to match"),
+        (parked(2), {"match": "iou"}, "--match iou is unknown"),
         (parked(2), {"size_edges": (9, 4)}, "rising"),
     ],
 )

@@ -126,7 +126,7 @@ def test_references_alone_give_counting_errors(park, tmp_path):
     with pytest.warns(DataWarning, match="not scored"):
         result = compare(park.scene, trio(), zones=lots)
     assert "map50" not in result.tables["models"]
-    assert result.contest.bench.unscored["zone"].tolist() == ["a", "d"]
+    assert result.unscored["zone"].tolist() == ["a", "d"]
     assert column(result, "models", "zero_reference_count") == {"red": 9, "green": 3, "blind": 0}
     assert "no reference, and not labelled" in result.save(tmp_path).read_text("utf-8")
 
@@ -186,7 +186,7 @@ def test_the_saved_report_and_boxes_give_the_same_figures_again(park, cli, tmp_p
     [
         ({"truth": None}, "nothing to score against"),
         ({"conf": [0.1, 0.2]}, "2 values for 3 models"),
-        ({"sweep_tiles_px": [8]}, "8 px"),
+        ({"sweep_tiles_px": [8]}, "--tile 8 is out of range"),
         ({"fuse": "mean"}, "fusion method"),
     ],
 )

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from skytally.api.evaluate_counts import evaluate_counts
-from skytally.evaluation.choice import choose, rank_correlation
 from skytally.evaluation.count_metrics import score_counts
+from skytally.evaluation.selection import choose_best, rank_correlation
 
 
 @pytest.fixture
@@ -168,11 +168,13 @@ def test_a_held_out_zone_has_no_say_in_its_own_choice(seed):
     counts = reference + rng.normal(0, 5, (6, 12))
     errors = np.abs(counts - reference) / reference
     held_out = [errors[errors[:, zones != z].sum(1).argmin(), i] for i, z in enumerate(zones)]
-    choice = choose(reference, counts, zones)
+    choice = choose_best(reference, counts, zones)
     assert choice.best == errors.mean(1).argmin()
-    assert choice.held_out.mean_abs_rel_error == pytest.approx(np.mean(held_out))
+    assert score_counts(reference, choice.held_out).mean_abs_rel_error == pytest.approx(
+        np.mean(held_out)
+    )
 
 
 def test_one_zone_gives_no_held_out_error_and_empty_zones_choose_by_count():
-    choice = choose([0], [[3], [1], [2]], ["a"])
+    choice = choose_best([0], [[3], [1], [2]], ["a"])
     assert (choice.best, choice.held_out) == (1, None)

@@ -15,9 +15,9 @@ from affine import Affine
 from evaluation.coco_oracle import disturbed, expected, pycocotools
 
 from skytally.api.evaluate_boxes import evaluate_boxes
-from skytally.api.naming import named
 from skytally.boxes import Detections
 from skytally.errors import DataWarning
+from skytally.evaluation.predictions import name_models
 from skytally.files.vehicles import read_detections
 from skytally.results.vehicles import to_geodataframe, write_detections
 
@@ -253,4 +253,4 @@ def test_coco_files_need_no_heavy_library(tmp_path):
 
 def test_namesakes_are_told_apart():
     paths = ["runs/a/weights/best.pt", "runs/b/weights/best.pt", "x.onnx", "x.onnx", "mine=y.pt"]
-    assert list(named(paths, "")) == ["a/best", "b/best", "x", "x (2)", "mine"]
+    assert list(name_models(paths, "")) == ["a/best", "b/best", "x", "x (2)", "mine"]

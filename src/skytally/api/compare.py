@@ -2,75 +2,76 @@
 
 from __future__ import annotations
 
-import glob
 import math
-import os
+import re
 import time
-import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from html import escape
+from itertools import cycle, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any
 
-from skytally.api.comparison import Comparison
-from skytally.api.dataset_scenes import is_same_place, scenes_to_test, sole, split_of
-from skytally.api.naming import named
-from skytally.api.truth import read_truth
+import pandas as pd
+
 from skytally.boxes.fusion import check_fusion
-from skytally.datasets import Dataset
-from skytally.datasets.read import open_source
-from skytally.datasets.recognise import recognise_format
+from skytally.detectors import Image
 from skytally.detectors.load import Model
-from skytally.errors import DataWarning, InputError
-from skytally.evaluation.bench import Bench, Site, with_labels
-from skytally.evaluation.contest import CONFS, Contest, Run
-from skytally.evaluation.frames import Match
+from skytally.errors import InputError
+from skytally.evaluation.box_metrics import BOX_KEYS
+from skytally.evaluation.comparison import TABLES, ComparisonTables, ModelRun, share_masks
+from skytally.evaluation.count_metrics import COUNT_KEYS
+from skytally.evaluation.dataset_scenes import find_dataset, list_dataset_scenes
+from skytally.evaluation.ground_truth import Truth, read_ground_truth
+from skytally.evaluation.predictions import name_models
+from skytally.evaluation.reference_zones import find_reference_zones
+from skytally.evaluation.selection import describe_choices
+from skytally.files.output import input_paths, staged_folder
+from skytally.files.tables import write_csv
+from skytally.imagery.grid import Rect
+from skytally.imagery.opening import open_scene
 from skytally.imagery.source import SceneSource
-from skytally.imagery.sources import Scenes, find_scenes, list_scenes
+from skytally.imagery.sources import Scenes, list_scenes
 from skytally.options import (
+    CompareOptions,
     ImageryOptions,
     ModelOptions,
+    PathLike,
     RunOptions,
     ZoneOptions,
     check_keywords,
+    document_options,
 )
 from skytally.pipeline.models import ModelSet, load_models
 from skytally.pipeline.run import find_vehicles
 from skytally.pipeline.scene_run import Search
-from skytally.zones.read import read_zones
+from skytally.results.vehicles import write_detections
+from skytally.zones.read import ZoneSource, load_zones
+from skytally.zones.table import count_scene
 
-if TYPE_CHECKING:
-    from skytally.api.truth import Truth
-    from skytally.zones.read import ZoneSource
-
+FILES = ("report.html", "report_figures", "tables.tex", *(f"{name}.csv" for name in TABLES))
 MOST_MODELS = 24
 
-PerModel = float | Sequence[float | None] | None
 
-
+@document_options(CompareOptions)
 def compare(
     scenes: Scenes,
     models: Sequence[Model] | Mapping[str, Model],
     *,
-    truth: Truth | None = None,
+    truth: Truth = None,
     zones: ZoneSource | None = None,
     zone_field: str | None = None,
-    within: ZoneSource | None = None,
-    split: str | None = None,
-    conf: PerModel = None,
-    model_gsd_m: PerModel = None,
-    least_conf: float = CONFS[0],
-    match: Match = "auto",
-    assign: str = "centroid",
-    ratio: float = 0.5,
-    fuse: str = "nms",
-    sweep_tiles_px: Sequence[int] = (),
-    sweep_overlaps: Sequence[float] = (),
+    assign: str = ZoneOptions.assign,
+    ratio: float = ZoneOptions.ratio,
     **options: Any,
 ) -> Comparison:
     """Run each model once, and score it by its boxes and by its counts.
+
+    >>> lots = "demo/synthetic_lots.geojson"
+    >>> result = skytally.compare("demo/synthetic.tif", ["builtin"], zones=lots)
+    >>> result.tables["zone_errors"]["count"].tolist()
+    [130.0, 34.0, 28.0]
 
     Args:
         scenes: As `count` takes them; or a dataset, which is then `truth` too.
@@ -78,140 +79,181 @@ def compare(
         truth: Labels: a vector file, or a dataset that lists the scenes. Without it there are no
             box metrics, and the zones need a `reference` column.
         zones: Without them, each scene is a zone.
-        within: Polygons round the ground that was labelled.
-        split: The dataset's split. By default `test`, else `val`, of the scenes given.
-        conf: The least score that counts: one for all, or one for each, with None for its own.
-        model_gsd_m: The pixel size that the models work at, given in the same way.
-        least_conf: Boxes down to this score are kept, for AP and the confidence sweep.
-        match: `horizontal`, `oriented` or `distance`; `auto` takes what all sides can bear.
         assign: The rule by which models are ranked. The others are reported too.
-        fuse: How pairs are fused.
-        sweep_tiles_px: Run each network again at these tile sizes, with each of `sweep_overlaps`.
-        options: `gsd_m`, `bands`, `classes`, `device` and the rest of `ScanOptions`.
+        options: Those below, and those of `detect`, of which `fuse` says how pairs are fused.
     """
-    entrants = named(models, "builtin")
-    if truth is None and zones is None:
-        truth = _dataset_in(scenes)
-    _check(len(entrants), truth, zones, least_conf, match)
-    ZoneOptions(assign=assign, ratio=ratio)
-    check_fusion(2, fuse)
-    check_keywords(options, ImageryOptions, ModelOptions, RunOptions)
-    reading = ImageryOptions.pick(options)
-    labels = None if truth is None else read_truth(truth, within, gsd_m=options.get("gsd_m"))
-    if isinstance(labels, Dataset):
-        given = None if scenes is None or is_same_place(scenes, truth) else scenes
-        scenes = scenes_to_test(
-            None if given is None else find_scenes(given, asset=reading.asset), labels, split
-        )
-        split = split_of(scenes, labels)
-    elif split:
-        raise InputError("Only a dataset has splits. Leave out --split.")
-    inputs = list_scenes(scenes, reading)
-    confs = _per_model(conf, len(entrants), "--conf")
-    sizes = _per_model(model_gsd_m, len(entrants), "--model-gsd")
-    loaded = {
-        name: _Entrant.load({**options, "model": model, "model_gsd_m": size}, own, least_conf)
-        for (name, model), own, size in zip(entrants.items(), confs, sizes, strict=True)
-    }
-    swept = {name: each for name, each in loaded.items() if each.models.only_detector}
-    if (sweep_tiles_px or sweep_overlaps) and not swept:
+    check_keywords(options, CompareOptions, ImageryOptions, ModelOptions, RunOptions)
+    own, imagery = CompareOptions.pick(options), ImageryOptions.pick(options)
+    zone_options = ZoneOptions(zone_field=zone_field, assign=assign, ratio=ratio)
+    shared = ModelOptions.pick({**options, "conf": None, "model_gsd_m": None})
+    named = name_models(models, "builtin")
+    loaded = _load_each(named, shared, own)
+    sweep = product(own.sweep_tiles_px or [shared.tile_px], own.sweep_overlaps or [shared.overlap])
+    tiled = [
+        (name, load_models(replace(each.options, tile_px=tile_px, overlap=overlap)))
+        for (name, (each, _)), (tile_px, overlap) in product(loaded.items(), sweep)
+        if each.only_detector and (own.sweep_tiles_px or own.sweep_overlaps)
+    ]
+    if (own.sweep_tiles_px or own.sweep_overlaps) and not tiled:
         raise InputError("Saved predictions cannot be tiled again. Leave out the sweep.")
-    tiles: list[int | None] = [*sweep_tiles_px] or [None]
-    overlaps: list[float | None] = [*sweep_overlaps] or [None]
-    grid = list(product(tiles, overlaps)) if sweep_tiles_px or sweep_overlaps else []
-    for setting in grid:
-        next(iter(swept.values())).tiled(*setting)  # refuses a bad value now
 
-    sites = _surveyed(inputs)
-    plain = sites[0].grid.crs is None
-    lots = None if zones is None else read_zones(zones, field=zone_field, in_pixels=plain)
-    bench = Bench(sites if labels is None else with_labels(sites, labels), lots, ratio)
-    for reason, left in bench.unscored.groupby("reason"):
-        message = f"Zones not scored ({reason}): {len(left)}, such as {left['zone'].iloc[0]!r}."
-        warnings.warn(message, DataWarning, stacklevel=2)
-
-    runs = {name: entrant.run(inputs) for name, entrant in loaded.items()}
-    tilings = {}
-    for (name, entrant), (tile_px, overlap) in product(swept.items(), grid):
-        tiled = entrant.tiled(tile_px, overlap)
-        spec = tiled.models.detectors[0].spec
-        if overlap is None:
-            overlap = round(2 * spec.margin_px / spec.window_px, 3)
-        tilings[name, spec.window_px, overlap] = tiled.run(inputs)
-    return Comparison(Contest(bench, runs, assign, fuse, match, tilings), inputs, split or "")
-
-
-def _dataset_in(scenes: Scenes) -> Truth | None:
-    """The one thing given as scenes, if it is labelled."""
-    given = sole(scenes)
-    if isinstance(given, str | os.PathLike):
-        if not (glob.has_magic(str(given)) or "://" in str(given) or Path(given).exists()):
-            raise InputError(f"{given} does not exist.")
-        with suppress(InputError):
-            return given if recognise_format(open_source(given)) != "gis" else None
-    return given if isinstance(given, Dataset) else None
-
-
-def _surveyed(inputs: Sequence[SceneSource]) -> list[Site]:
-    """What each scene shows. One that fails stops all: models must meet the same ground."""
-    results, _ = find_vehicles(inputs, ModelSet(), search=Search(survey=True))
-    return [Site(each.name, each.grid, each.ground, each, date=each.date) for each in results]
-
-
-@dataclass(frozen=True)
-class _Entrant:
-    """A model that is loaded to return low scores too, and the score from which they count."""
-
-    models: ModelSet
-    options: Any
-    conf: float
-
-    @classmethod
-    def load(cls, options: Any, conf: float | None, least_conf: float) -> _Entrant:
-        if conf is None:
-            conf = load_models(ModelOptions.pick(options)).conf or 0.0
-        elif not 0 <= conf <= 1:
-            raise InputError(f"A confidence of {conf} is out of range. Give 0 to 1.")
-        options = {**options, "conf": min(least_conf, conf)}
-        models = load_models(ModelOptions.pick(options))
-        return cls(
-            models,
-            options,
-            max(conf, models.only_detector.spec.conf) if models.only_detector else conf,
-        )
-
-    def tiled(self, tile_px: int | None, overlap: float | None) -> _Entrant:
-        changes = {"tile_px": tile_px, "overlap": overlap}
-        options = self.options | {key: v for key, v in changes.items() if v is not None}
-        return _Entrant(load_models(ModelOptions.pick(options)), options, self.conf)
-
-    def run(self, inputs: Sequence[SceneSource]) -> Run:
-        start = time.perf_counter()
-        results, _ = find_vehicles(inputs, self.models, RunOptions.pick(self.options))
-        found = [result.vehicles for result in results]
-        if network := self.models.only_detector:
-            seconds, spec = time.perf_counter() - start, network.spec
-            return Run(found, self.conf, spec.conf, seconds, spec.gsd_m or math.nan)
-        # Saved predictions were cut off at a round figure just under their least score.
-        least = min(boxes.score.min(initial=self.conf) for boxes in found)
-        return Run(found, self.conf, math.floor(round(least * 100, 6)) / 100)
-
-
-def _per_model(values: PerModel, models: int, flag: str) -> list[float | None]:
-    listed = list(values) if isinstance(values, Sequence) else [values]
-    if len(listed) not in (1, models):
-        raise InputError(
-            f"{flag} has {len(listed)} values for {models} models. Give 1 or {models}."
-        )
-    return listed * (models // len(listed))
-
-
-def _check(models: int, truth: object, zones: object, least_conf: float, match: str) -> None:
-    if not 1 <= models <= MOST_MODELS:
-        raise InputError(f"{models} models cannot be compared. Give 1 to {MOST_MODELS}.")
-    if truth is None and zones is None:
+    if truth is None and zones is None and (truth := find_dataset(scenes)) is None:
         raise InputError("There is nothing to score against. Give --truth, --zones or both.")
-    if not 0 <= least_conf <= 1:
-        raise InputError(f"A least confidence of {least_conf} is out of range. Give 0 to 1.")
-    if match not in get_args(Match):
-        raise InputError(f"{match!r} is no way to match. Choose {', '.join(get_args(Match))}.")
+    labels = None if truth is None else read_ground_truth(truth, own.within, gsd_m=imagery.gsd_m)
+    if labels and labels.dataset:
+        sources, split = list_dataset_scenes(scenes, truth, labels.dataset, own.split, imagery)
+    elif own.split or (own.within is not None and not labels):
+        raise InputError("--split is for a dataset, and --within for --truth. Leave it out.")
+    else:
+        sources, split = list_scenes(scenes, imagery), ""
+    for each, _ in () if imagery.mosaic else loaded.values():
+        sources = each.split_mosaics(sources)
+
+    # All that can be refused comes before the networks run: a survey, saved vehicles, the labels.
+    surveyed, _ = find_vehicles(sources, ModelSet(), search=Search(survey=True))
+    lots = load_zones(zones, zone_options, in_pixels=surveyed[0].grid.crs is None)
+    run = partial(_run, sources, RunOptions.pick(options), Search(lots, zone_options))
+    saved = {name: run(*each) for name, each in loaded.items() if each[0].saved}
+    surveyed = share_masks(surveyed, saved.values())
+    labels = labels and labels.lay_on_scenes(surveyed)
+    for name, each_run in saved.items():
+        if labels and each_run.zones and (record := each_run.as_vehicles().record):
+            labels = labels.limit_to_searched(record, name)
+    references = find_reference_zones(surveyed, lots, labels, ratio)
+
+    runs = {name: saved.get(name) or run(*each) for name, each in loaded.items()}
+    tilings = {}
+    for name, each in tiled:
+        spec, overlap = each.detectors[0].spec, each.options.overlap
+        overlap = round(2 * spec.margin_px / spec.window_px, 3) if overlap is None else overlap
+        tilings[name, spec.window_px, overlap] = run(each, runs[name].conf)
+    if saved:
+        runs = {name: each.keep_seen(surveyed) for name, each in runs.items()}
+        tilings = {key: each.keep_seen(surveyed) for key, each in tilings.items()}
+    inputs = input_paths([source.files for source in sources], truth, zones, named, options)
+    settings = assign, shared.fuse, own.match
+    files = {name: input_paths(model) for name, model in named.items()}
+    return Comparison(references, labels, runs, tilings, *settings, split, sources, inputs, files)
+
+
+def _load_each(
+    models: Mapping[str, Model], shared: ModelOptions, own: CompareOptions
+) -> dict[str, tuple[ModelSet, float]]:
+    """Each model, loaded to give low scores too, and the score from which its boxes count."""
+    if not 1 <= len(models) <= MOST_MODELS:
+        raise InputError(f"{len(models)} models cannot be compared. Give 1 to {MOST_MODELS}.")
+    if shared.model is not None:
+        raise TypeError("Unknown argument 'model'. Give all the models in `models`.")
+    check_fusion(2, shared.fuse)
+    for flag, values in (("--conf", own.conf), ("--model-gsd", own.model_gsd_m)):
+        if len(values) not in (0, 1, n := len(models)):
+            raise InputError(f"{flag} has {len(values)} values for {n} models. Give 1 or {n}.")
+    loaded, confs, sizes = {}, cycle(own.conf or [None]), cycle(own.model_gsd_m or [None])
+    for (name, model), conf, gsd_m in zip(models.items(), confs, sizes, strict=False):
+        settings = replace(shared, model=model, conf=conf, model_gsd_m=gsd_m)
+        conf = (load_models(settings).conf or 0.0) if conf is None else conf
+        each = load_models(replace(settings, conf=min(own.least_conf, conf)))
+        loaded[name] = each, max(conf, each.only_detector.spec.conf if each.only_detector else 0)
+    return loaded
+
+
+def _run(
+    sources: Sequence[SceneSource],
+    options: RunOptions,
+    zones: Search,
+    models: ModelSet,
+    conf: float,
+) -> ModelRun:
+    """Search whole scenes; or only the `zones`, for the vehicles that `count` kept in them."""
+    is_cut = any(each._record and each._record.zones is not None for each in models.saved)
+    start = time.perf_counter()
+    results, _ = find_vehicles(sources, models, options, zones if is_cut else None)
+    if network := models.only_detector:
+        seconds, spec = time.perf_counter() - start, network.spec
+        return ModelRun(results, conf, spec.conf, seconds, spec.gsd_m or math.nan)
+    digests = None
+    if is_cut and zones.zones:
+        results = [count_scene(zones.zones, each, zones.zone_options).result for each in results]
+        digests = zones.zones.digests(zones.zone_options)
+    # Saved predictions were cut off at a round figure just under their lowest score.
+    lowest = min(result.vehicles.score.min(initial=conf) for result in results)
+    return ModelRun(results, conf, math.floor(round(lowest * 100, 6)) / 100, zones=digests)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(ComparisonTables):
+    """What `compare` found. `tables` holds each CSV file of `save`, by its stem.
+
+    Attributes:
+        split: The split of the dataset that was scored, if just one was.
+        inputs: The files that were read, which `save` never replaces.
+    """
+
+    split: str
+    _sources: Sequence[SceneSource]
+    inputs: Sequence[Path]
+    _model_files: Mapping[str, Sequence[Path]]
+
+    @property
+    def unscored(self) -> pd.DataFrame:
+        """The zones that could not be scored, with the `reason`."""
+        return self.zones.unscored
+
+    def brief(self) -> pd.DataFrame:
+        """The main figures of each model and of the best pair."""
+        rows = pd.concat([self.models, self.pairs.head(1)], ignore_index=True)
+        wanted = ["model", "conf", *COUNT_KEYS[:3], *BOX_KEYS[:1], *BOX_KEYS[2:6], "centre_f1"]
+        return rows.reindex(columns=wanted).dropna(axis=1, how="all")
+
+    def findings(self) -> list[str]:
+        """The answer, in a few sentences."""
+        lines = describe_choices(self.choices)
+        if self.correlation and not math.isnan(self.correlation.rho):
+            lines.append(self.correlation.in_words())
+        return [*lines, f"These figures are for the {self.split} split."] if self.split else lines
+
+    def save(self, folder: PathLike, *, overwrite: bool = False, overlays: int = 4) -> Path:
+        """Write `report.html`, its tables and figures, and each model's boxes. Those can stand in
+        for the model in a later comparison."""
+        from skytally.report.latex import write_latex
+        from skytally.report.overlays import mark_images
+        from skytally.report.scores import draw_comparison_charts, write_page
+
+        with staged_folder(folder, overwrite, self.inputs, FILES) as scratch:
+            for name, table in self.tables.items():
+                write_csv(table, scratch / f"{name}.csv")
+            short = {k: v for k, v in self.tables.items() if k in ("choices", "rules", "breakdown")}
+            write_latex({"models": self.brief(), **short}, scratch)
+            self._write_boxes(scratch, Path(folder).resolve())
+            marked: Iterable[Any] = ()
+            if truth := self.truth:
+                boxes = truth.labels_for(self.match), self.scored_boxes, self.box_scores
+                readers = [partial(_read_pixels, source) for source in self._sources]
+                marked = mark_images(*boxes, truth.images, readers)
+            charts = draw_comparison_charts(self)
+            write_page(scratch, "comparison.html", self, charts, marked, overlays)
+        return Path(folder, "report.html")
+
+    def _write_boxes(self, scratch: Path, folder: Path) -> None:
+        """A model that was read from its own file in `folder` leaves that file as it is."""
+        read = {path.resolve() for path in self.inputs}
+        for name, run in self.runs.items():
+            path = scratch / f"boxes_{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:80]}.gpkg"
+            if folder / path.name not in map(Path.resolve, self._model_files[name]):
+                while path.exists() or folder / path.name in read:
+                    path = path.with_stem(f"{path.stem}_")
+                vehicles = run.as_vehicles()
+                write_detections(vehicles.detections, path, vehicles.record)
+
+    def __repr__(self) -> str:
+        table = self.brief().round(3).to_string(index=False, na_rep="")
+        return "\n".join([table, *self.findings()])
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p>{escape(line)}</p>" for line in self.findings())
+        return self.brief().round(3).to_html(index=False, na_rep="") + lines
+
+
+def _read_pixels(source: SceneSource, rect: Rect) -> Image:
+    with open_scene(source) as scene:
+        return scene.read(scene.grid(), rect).rgb

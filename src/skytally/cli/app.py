@@ -12,8 +12,6 @@ from typer.core import TyperCommand, TyperGroup
 
 from skytally import __version__
 from skytally.cli import (
-    calibrate,
-    compare,
     count,
     dataset,
     evaluate,
@@ -55,9 +53,9 @@ def build_app() -> typer.Typer:
         "demo": count.demo,
         "count": count.count,
         "detect": count.detect,
-        "calibrate": calibrate.command,
+        "calibrate": evaluate.calibrate,
         "fuse": count.fuse,
-        "compare": compare.command,
+        "compare": evaluate.compare,
         "pansharpen": pansharpen.command,
         "train": train.command,
         "study": study.command,

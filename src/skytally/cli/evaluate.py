@@ -1,17 +1,41 @@
+"""The commands that score against what is known: `evaluate`, `compare` and `calibrate`."""
+
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from skytally.cli.flags import AsJson, Matching, Overlays, Overwrite, Report, Within
+from skytally.cli.flags import (
+    AsJson,
+    OutputFile,
+    OutputFolder,
+    Overwrite,
+    Report,
+    Scenes,
+    Seed,
+    add_flags,
+)
 from skytally.cli.terminal import print_json, print_table
-from skytally.options import parse_size
+from skytally.options import (
+    BoxOptions,
+    CompareOptions,
+    ImageryOptions,
+    ModelOptions,
+    RunOptions,
+    ZoneOptions,
+)
+from skytally.report.headings import HEADINGS
 
 app = Typer(help="Score boxes or counts against a reference.", no_args_is_help=True)
 
+_Overlays = Annotated[int, Option(metavar="N", min=0, max=200, help="Views of the worst mistakes.")]
+_STAC_SEARCH = ("stac", "collection", "dates", "max_cloud_percent")
+
 
 @app.command()
+@add_flags(BoxOptions)
 def boxes(
     truth: Annotated[Path, Argument(metavar="TRUTH", help="COCO, YOLO or a vector file.")],
     predictions: Annotated[
@@ -21,69 +45,18 @@ def boxes(
             help="COCO results, YOLO text or vector files, each also as NAME=FILE.",
         ),
     ],
-    match: Matching = "auto",
-    iou: Annotated[float, Option(metavar="SHARE", help="For precision, recall and F1.")] = 0.5,
-    distance_m: Annotated[
-        float | None,
-        Option("--distance", metavar="M", help="Match centres within this. [default: 2]"),
-    ] = None,
-    conf: Annotated[
-        float | None,
-        Option(
-            metavar="SCORE", min=0, max=1, help="The least score, for precision, recall and F1."
-        ),
-    ] = None,
-    class_map: Annotated[
-        str | None, Option(metavar="MAP", help="Rename the labels' classes: Bus=large,Car=car.")
-    ] = None,
-    one_class: Annotated[bool, Option("--one-class", help="Disregard classes.")] = False,
-    sizes: Annotated[
-        tuple[float, float] | None,
-        Option(
-            metavar="AREA AREA",
-            help="Where small and medium end. [default: 1024 9216 px², or 12 25 m²]",
-        ),
-    ] = None,
-    images: Annotated[
-        Path | None, Option(metavar="PATH", help="The images, or the scene of vector labels.")
-    ] = None,
-    image_size: Annotated[
-        str | None, Option(metavar="WxH", help="Of images that are absent.")
-    ] = None,
-    gsd_m: Annotated[
-        float | None,
-        Option("--gsd", metavar="M", help="Pixel size of images that are not on the map."),
-    ] = None,
-    split: Annotated[
-        str | None, Option(metavar="NAME", help="[default: those with predictions]")
-    ] = None,
-    within: Within = None,
     as_json: AsJson = False,
     output: Report = None,
-    overlays: Overlays = 6,
+    overlays: _Overlays = 6,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Precision, recall, F1 and mAP, per class and size, with the breakdown of errors."""
-    from skytally.api.evaluate_boxes import evaluate_boxes
-    from skytally.report.headings import HEADINGS
+    from skytally.api.evaluate_boxes import FILES, evaluate_boxes
+    from skytally.evaluation.predictions import name_models
 
-    _check_free(output, overwrite, "mistakes.gpkg", [truth, *predictions])
-    result = evaluate_boxes(
-        truth,
-        predictions,
-        match="distance" if match == "auto" and distance_m is not None else match,
-        iou=iou,
-        distance_m=2.0 if distance_m is None else distance_m,
-        conf=conf,
-        class_map=class_map,
-        one_class=one_class or None,
-        size_edges=sizes,
-        images=images,
-        image_size=parse_size(image_size),
-        gsd_m=gsd_m,
-        split=split,
-        within=within,
-    )
+    _check_folder(output, FILES, overwrite, truth, name_models(predictions, ""), options)
+    result = evaluate_boxes(truth, predictions, **options)
     page = output and result.save(output, overwrite=overwrite, overlays=overlays)
     if as_json:
         print_json(result.to_dict())
@@ -107,9 +80,9 @@ def counts(
     overwrite: Overwrite = False,
 ) -> None:
     """Counting error per zone and over zones. It takes the zones.csv of `count` as it is."""
-    from skytally.api.evaluate_counts import evaluate_counts
+    from skytally.api.evaluate_counts import FILES, evaluate_counts
 
-    _check_free(output, overwrite, "zone_errors.csv", [table])
+    _check_folder(output, FILES, overwrite, table)
     result = evaluate_counts(table)
     page = output and result.save(output, overwrite=overwrite)
     if as_json:
@@ -122,9 +95,80 @@ def counts(
         print(f"Open {page}", file=sys.stderr)
 
 
-def _check_free(output: Path | None, overwrite: bool, own: str, inputs: list[Any]) -> None:
+@add_flags(ModelOptions, RunOptions, without=("model", "conf", "model_gsd_m"))
+@add_flags(CompareOptions, ImageryOptions, without=_STAC_SEARCH)
+@add_flags(ZoneOptions, only=("zone_field", "assign", "ratio"))
+def compare(
+    scenes: Scenes,
+    output: OutputFolder,
+    models: Annotated[
+        list[str],
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="builtin, a model or saved predictions, also as NAME=MODEL. Repeat it.",
+        ),
+    ],
+    truth: Annotated[
+        Path | None, Option(metavar="FILE", help="Labels: a vector file, COCO or YOLO.")
+    ] = None,
+    zones: Annotated[
+        Path | None, Option(metavar="FILE", help="Outlines of lots. By default, each whole scene.")
+    ] = None,
+    overlays: _Overlays = 4,
+    overwrite: Overwrite = False,
+    **options: Any,
+) -> None:
+    """Find which model, or pair, counts best, with a report.
+
+    SCENE can be a dataset, whose test split is then the scenes and the truth.
+    """
+    from skytally.api.compare import FILES, compare
+    from skytally.evaluation.predictions import name_models
+
+    _check_folder(output, FILES, overwrite, scenes, name_models(models, ""), truth, zones, options)
+    result = compare(scenes, models, truth=truth, zones=zones, **options)
+    page = result.save(output, overwrite=overwrite, overlays=overlays)
+    print_table(result.brief().rename(columns=HEADINGS))
+    print("", *result.findings(), sep="\n")
+    print(f"Open {page}", file=sys.stderr)
+
+
+@add_flags(ImageryOptions, ModelOptions, RunOptions, without=_STAC_SEARCH)
+@add_flags(ZoneOptions, only=("zone_field", "zones_crs", "layer"))
+def calibrate(
+    scenes: Scenes,
+    output: OutputFile,
+    zones: Annotated[
+        Path | None, Option(metavar="FILE", help="Five or more zones with a reference count.")
+    ] = None,
+    truth: Annotated[
+        Path | None, Option(metavar="FILE", help="The labels of three or more scenes.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    overwrite: Overwrite = False,
+    **options: Any,
+) -> None:
+    """Fit the threshold and the 90% interval to counts of your own."""
+    from skytally.api.calibrate import calibrate
+
+    _check_folder(output.parent, [output.name], overwrite, scenes, zones, truth, options)
+    result = calibrate(scenes, zones, truth=truth, seed=seed, **options)
+    result.save(output, overwrite=overwrite)
+    if as_json:
+        tables = {"errors": result.errors, "intervals": result.intervals}
+        print_json({"conf": result.calibration.conf, **tables})
+    else:
+        print(result.headline)
+        for table in result.tables:
+            print()
+            print_table(table)
+    print(f"Wrote {output}. Use it with: skytally count --calibration", file=sys.stderr)
+
+
+def _check_folder(folder: Path | None, names: Sequence[str], overwrite: bool, *inputs: Any) -> None:
     from skytally.files.output import check_free
 
-    if output:
-        files = [output / name for name in ("report.html", "metrics.csv", own)]
-        check_free(files, overwrite, inputs)
+    if folder:
+        check_free([folder / name for name in names], overwrite, inputs)

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import get_args
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.boxes.overlap import Criterion, Shapes
 from skytally.errors import InputError
+from skytally.evaluation.alignment import align_classes, align_frames, choose_match
 from skytally.evaluation.count_metrics import known_mean
-from skytally.evaluation.frames import Match, common_match, in_one_frame, in_same_classes
-from skytally.evaluation.matching import Mask
-from skytally.evaluation.verdicts import RECALLS, Candidates, Verdicts
+from skytally.evaluation.matching import RECALLS, CandidatePairs, Mask, Matches
+from skytally.options import MATCH_DISTANCE_M, BoxOptions, Match
 
 IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 LOOSE_IOU = 0.1
@@ -26,6 +25,7 @@ SIZES = ("small", "medium", "large")
 SIZE_EDGES_PX2 = (32.0**2, 96.0**2)
 SIZE_EDGES_M2 = (12.0, 25.0)
 STAGES = ("C75", "C50", "Loc", "Sim", "Oth", "BG", "FN")
+BOX_KEYS = ("map50", "map75", "map", "precision", "recall", "f1", "mean_iou")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +73,12 @@ class BoxScores:
     Args:
         match: `auto` is `distance` if a side holds points, `oriented` if both sides are, and
             otherwise `horizontal`.
-        iou: The least IoU of a true prediction, for precision, recall and F1.
+        iou: The lowest IoU of a true prediction, for precision, recall and F1.
         distance: The greatest distance of one, in metres on the map and otherwise in pixels.
-        conf: The least score that precision, recall and F1 take in. AP takes in every score.
-        one_class: Whether to disregard classes; see `frames.in_same_classes` for the default.
+        conf: The lowest score that precision, recall and F1 take in. AP takes in every score.
+        one_class: Whether to disregard classes; see `align_classes` for the default.
         in_metres: The coordinates are metres, although they have no CRS.
-        size_edges: The two areas that part `SIZES`, in m² on the map and otherwise in px².
+        size_edges: The two areas that separate `SIZES`, in m² on the map and otherwise in px².
         supercategories: Each class's group, for the breakdown's `Sim`.
     """
 
@@ -88,8 +88,8 @@ class BoxScores:
         found: Detections,
         *,
         match: Match = "auto",
-        iou: float = 0.5,
-        distance: float = 2.0,
+        iou: float = BoxOptions.iou,
+        distance: float = MATCH_DISTANCE_M,
         conf: float = 0.0,
         one_class: bool | None = None,
         in_metres: bool = False,
@@ -99,16 +99,17 @@ class BoxScores:
         self.unit = "m" if in_metres or truth.crs is not None else "px"
         default_edges = SIZE_EDGES_M2 if self.unit == "m" else SIZE_EDGES_PX2
         self.size_edges = tuple(default_edges if size_edges is None else size_edges)
-        _check(match, iou, distance, self.size_edges)
+        BoxOptions(match=match, iou=iou, size_edges=size_edges)  # refuses a bad value
+        BoxOptions(distance_m=distance)
         self.iou, self.distance, self.conf = iou, distance, conf
         self._supercategories = supercategories or {}
         self._crowd = np.asarray(truth.columns.get("ignore", np.zeros(len(truth))), bool)
         dots = truth.columns.get("point_only", np.zeros(len(truth)))
         stated = truth.columns.get("coco_area", np.nan) if self.unit == "px" else np.nan
 
-        truth, found = in_same_classes(*in_one_frame(truth, found), one_class)
+        truth, found = align_classes(*align_frames(truth, found), one_class)
         if match == "auto":
-            match = common_match([truth.with_columns(point_only=dots)[~self._crowd], found])
+            match = choose_match([truth.with_columns(point_only=dots)[~self._crowd], found])
         if match != "distance" and any(len(s) and not s.area.any() for s in (truth, found)):
             raise InputError("Points have no overlap to measure. Pass --match distance.")
         self._order = np.lexsort((-found.score, found.class_id))
@@ -122,9 +123,9 @@ class BoxScores:
         labels, boxes = (Shapes.of(side, side.columns["image"]) for side in (truth, self._found))
         self._shapes = labels, boxes
         self._candidates = (
-            Candidates.near(truth, self._found, self._crowd, distance)
+            CandidatePairs.from_distances(truth, self._found, self._crowd, distance)
             if match == "distance"
-            else Candidates.overlapping(
+            else CandidatePairs.from_overlaps(
                 truth, self._found, self._shapes, self._crowd, min(iou, LOOSE_IOU)
             )
         )
@@ -143,19 +144,19 @@ class BoxScores:
         return f"{self.rule}, {classes}. Precision, recall and F1 take in {scores}."
 
     @property
-    def apart(self) -> bool:
+    def lie_apart(self) -> bool:
         """Whether the two sides, each with boxes, lie in wholly different places."""
         labelled, predicted = (side.group for side in self._shapes)
         return bool(len(labelled) and len(predicted) and not np.isin(predicted, labelled).any())
 
     @property
     def overall(self) -> BoxMetrics:
-        return self._tally.metrics()
+        return self._summary.metrics()
 
     @property
     def per_class(self) -> dict[str, BoxMetrics]:
         """Of each class that has labels or predictions."""
-        metrics = {name: self._tally.metrics(k) for k, name in enumerate(self.classes)}
+        metrics = {name: self._summary.metrics(k) for k, name in enumerate(self.classes)}
         return {name: m for name, m in metrics.items() if m.labels or m.false_positives}
 
     @cached_property
@@ -167,7 +168,7 @@ class BoxScores:
             if labels.all() and boxes.all() and len(labels):
                 result[name] = self.overall
             elif (labels & ~self._crowd).any():
-                result[name] = self._tallied(labels & ~self._crowd, boxes).metrics()
+                result[name] = self._summarise(labels & ~self._crowd, boxes).metrics()
         return result
 
     @cached_property
@@ -176,14 +177,16 @@ class BoxScores:
         if self.match == "distance":
             return {}
         pairs = self._candidates
-        c75, c50, loc = pairs.judge([0.75, 0.5, LOOSE_IOU], ~self._crowd)
+        c75, c50, loc = pairs.match_at([0.75, 0.5, LOOSE_IOU], ~self._crowd)
         groups = np.array([self._supercategories.get(name) or name for name in self.classes])
         group = np.unique(groups, return_inverse=True)[1]
         asked, labelled = self._found.class_id[pairs.prediction], self._truth.class_id[pairs.label]
-        sim = pairs.excused(loc, ~pairs.same_class & (group[asked] == group[labelled]), LOOSE_IOU)
-        oth = pairs.excused(loc, ~pairs.same_class, LOOSE_IOU)
+        sim = pairs.ignore_inside(
+            loc, ~pairs.same_class & (group[asked] == group[labelled]), LOOSE_IOU
+        )
+        oth = pairs.ignore_inside(loc, ~pairs.same_class, LOOSE_IOU)
         result = {}
-        for name, rows, labels in zip(self.classes, self._rows, self._tally.labels, strict=True):
+        for name, rows, labels in zip(self.classes, self._rows, self._summary.labels, strict=True):
             if labels:
                 curves = [v.precision_curve(rows, labels) for v in (c75, c50, loc, sim, oth)]
                 result[name] = Breakdown(np.array([*curves, curves[-1] > 0, np.ones(len(RECALLS))]))
@@ -198,60 +201,64 @@ class BoxScores:
     @cached_property
     def true(self) -> Mask:
         """Which predictions found a label, in the order in which they were given."""
-        return self._as_given(self._tally.true)
+        return self._restore_order(self._summary.true)
 
     @cached_property
     def false(self) -> Mask:
         """Which predictions are false. Those below `conf` or in a crowd region are neither."""
-        return self._as_given(self._tally.false)
+        return self._restore_order(self._summary.false)
 
     @cached_property
     def missed(self) -> Mask:
         """Which labels no prediction found."""
         missed = ~self._crowd
-        missed[self._tally.verdicts.label[self._tally.true]] = False
+        missed[self._summary.matches.label[self._summary.true]] = False
         return missed
+
+    def best_f1_threshold(self, confs: Floats) -> float:
+        """The lowest of these thresholds at which F1 is highest."""
+        return float(confs[np.nan_to_num([self.at(conf).f1 for conf in confs]).argmax()])
 
     def at(self, conf: float) -> BoxMetrics:
         """`overall` at another confidence, without matching again."""
-        return replace(self._tally, confident=self._found.score >= conf).metrics()
+        return replace(self._summary, confident=self._found.score >= conf).metrics()
 
     @cached_property
-    def _tally(self) -> _Tally:
-        return self._tallied(~self._crowd, np.ones(len(self._found), bool))
+    def _summary(self) -> _MatchSummary:
+        return self._summarise(~self._crowd, np.ones(len(self._found), bool))
 
-    def _tallied(self, wanted: Mask, blamed: Mask) -> _Tally:
-        """Score against the `wanted` labels alone. Only `blamed` predictions can be false."""
+    def _summarise(self, wanted: Mask, can_be_false: Mask) -> _MatchSummary:
+        """Score against the `wanted` labels alone."""
         labels = np.bincount(self._truth.class_id[wanted], minlength=len(self.classes)).tolist()
         chosen = -self.distance if self.match == "distance" else self.iou
         fits = (chosen,) if self.match == "distance" else IOUS
         asked = fits if chosen in fits else (*fits, chosen)
         ap = np.full((len(self.classes), len(fits)), np.nan)
-        for step, verdicts in enumerate(self._candidates.judge(asked, wanted)):
-            verdicts = replace(verdicts, false=verdicts.false & blamed)
+        for step, matches in enumerate(self._candidates.match_at(asked, wanted)):
+            matches = replace(matches, false=matches.false & can_be_false)
             if asked[step] == chosen:
-                kept = verdicts
+                kept = matches
             for k, rows in enumerate(self._rows if step < len(fits) else ()):
                 if labels[k]:
-                    ap[k, step] = verdicts.precision_curve(rows, labels[k]).mean()
+                    ap[k, step] = matches.precision_curve(rows, labels[k]).mean()
         hits = np.flatnonzero(kept.label >= 0)
         iou = np.full(len(self._found), np.nan)
         if all(side.area.any() for side in self._shapes):
             truth, found = self._shapes
             iou[hits] = Criterion(0).measure(found, hits, truth, kept.label[hits])
-        return _Tally(kept, self._found.score >= self.conf, iou, ap, labels, self._rows)
+        return _MatchSummary(kept, self._found.score >= self.conf, iou, ap, labels, self._rows)
 
-    def _as_given(self, ranked: Mask) -> Mask:
+    def _restore_order(self, ranked: Mask) -> Mask:
         given = np.empty_like(ranked)
         given[self._order] = ranked
         return given
 
 
 @dataclass(frozen=True)
-class _Tally:
-    """Verdicts at the chosen fit, with AP by class and fit, and each class's labels and rows."""
+class _MatchSummary:
+    """Matches at the chosen fit, with AP by class and fit, and each class's labels and rows."""
 
-    verdicts: Verdicts
+    matches: Matches
     confident: Mask
     iou: Floats
     ap: Floats
@@ -260,11 +267,11 @@ class _Tally:
 
     @cached_property
     def true(self) -> Mask:
-        return (self.verdicts.label >= 0) & self.confident
+        return (self.matches.label >= 0) & self.confident
 
     @cached_property
     def false(self) -> Mask:
-        return self.verdicts.false & self.confident
+        return self.matches.false & self.confident
 
     def metrics(self, only: int | None = None) -> BoxMetrics:
         rows = slice(None) if only is None else self.rows[only]
@@ -285,14 +292,3 @@ class _Tally:
             false_positives=false,
             false_negatives=labels - hits,
         )
-
-
-def _check(match: str, iou: float, distance: float, size_edges: tuple[float, ...]) -> None:
-    if match not in get_args(Match):
-        raise InputError(f"{match!r} is no way to match. Choose {', '.join(get_args(Match))}.")
-    if not 0 < iou <= 1:
-        raise InputError(f"An IoU of {iou} cannot be asked for. Give one above 0, up to 1.")
-    if not 0 < distance < math.inf:
-        raise InputError(f"A distance of {distance} cannot be asked for. Give one above 0.")
-    if len(size_edges) != 2 or not 0 < size_edges[0] < size_edges[1]:
-        raise InputError(f"{size_edges} cannot part three sizes. Give two rising areas.")

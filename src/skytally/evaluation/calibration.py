@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import asdict, astuple, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from skytally.boxes.detections import Floats
 from skytally.detectors.builtin.model import SHIPPED
@@ -21,37 +20,10 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 SHIPPED_CALIBRATIONS = SHIPPED.parent.parent / "calibrations"
-LEVEL = 0.9
 SHARPEST_GSD_M = 0.3
 """Pixels finer than this do not narrow an interval."""
 
-
-class Counted(NamedTuple):
-    """What an interval depends on, for each of some zones. `doubt` is `score_uncertainty`'s."""
-
-    vehicles: Floats
-    doubt: Floats
-    large: Floats
-    seen_m2: Floats
-    gsd_m: Floats
-
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> Counted:
-        """From the rows of `count`'s table."""
-
-        def column(name: str) -> Floats:
-            return table[name].to_numpy(float, na_value=np.nan)
-
-        large = column("count_large") if "count_large" in table else np.zeros(len(table))
-        seen_m2 = column("area_m2") * column("coverage")
-        return cls(column("count"), column("uncertainty"), large, seen_m2, column("gsd_m"))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Counted]) -> Counted:
-        return cls(*(np.concatenate([[], *(part[k] for part in parts)]) for k in range(5)))
-
-    def pick(self, rows: NDArray[np.bool_]) -> Counted:
-        return Counted(*(values[rows] for values in self))
+_Amount = Annotated[float, msgspec.Meta(ge=0, lt=1e9)]
 
 
 @dataclass(frozen=True)
@@ -61,67 +33,69 @@ class Margin:
     Attributes:
         per_root: Times the count's square root: mistakes that are made car by car.
         per_vehicle: Times the count: mistakes that a whole lot or scene shares.
-        per_root_doubtful: Times the square root of one more than the doubtful vehicles.
-        per_doubtful: Times the doubtful vehicles: the zone's doubt, in units of a vehicle's that
-            only just passes the threshold.
+        per_root_doubtful: Times the square root of one more than the low-scoring vehicles.
+        per_doubtful: Times the low-scoring vehicles: the zone's `score_uncertainty`, in units of
+            a vehicle that only just passes the threshold.
         per_large: Times the count of large vehicles, which are harder to tell apart.
         per_km2: Times the area seen: roof fittings and the like, or vehicles that nothing hints at.
     """
 
-    constant: float = 0.0
-    per_root: float = 0.0
-    per_vehicle: float = 0.0
-    per_root_doubtful: float = 0.0
-    per_doubtful: float = 0.0
-    per_large: float = 0.0
-    per_km2: float = 0.0
+    constant: _Amount = 0.0
+    per_root: _Amount = 0.0
+    per_vehicle: _Amount = 0.0
+    per_root_doubtful: _Amount = 0.0
+    per_doubtful: _Amount = 0.0
+    per_large: _Amount = 0.0
+    per_km2: _Amount = 0.0
 
 
 @dataclass(frozen=True)
 class Interval:
-    """The margins on each side of a count.
+    """The margins on each side of a count. Its methods take rows of `count`'s table.
 
     Attributes:
         gsd_m: The pixel size that they are for. They grow with the square root of pixel size.
-        unit_doubt: The doubt of one vehicle at the threshold.
+        unit_doubt: The `score_uncertainty` of one vehicle at the threshold.
     """
 
     below: Margin
     above: Margin
-    gsd_m: float = SHARPEST_GSD_M
-    unit_doubt: float = 1.0
+    gsd_m: Annotated[float, msgspec.Meta(ge=0.01, lt=1e9)]
+    unit_doubt: Annotated[float, msgspec.Meta(ge=1e-12, lt=1e9)]
 
-    def widening(self, gsd_m: Floats) -> Floats:
-        return np.sqrt(np.maximum(gsd_m, SHARPEST_GSD_M) / self.gsd_m)
-
-    def terms(self, zones: Counted) -> Floats:
+    def terms(self, zones: pd.DataFrame) -> Floats:
         """A row per zone of what the fields of a `Margin` multiply."""
-        count, doubtful = zones.vehicles, zones.doubt / self.unit_doubt
-        parts = [np.ones(len(count)), np.sqrt(count), count, np.sqrt(doubtful + 1), doubtful]
-        terms = np.column_stack([*parts, zones.large, zones.seen_m2 / 1e6])
-        return terms * self.widening(zones.gsd_m)[:, None]
+        names = ["count", "uncertainty", "count_large", "area_m2", "coverage", "gsd_m"]
+        columns = zones.reindex(columns=names, fill_value=0).to_numpy(float, na_value=np.nan)
+        count, uncertainty, large, area_m2, coverage, gsd_m = columns.T
+        low_scoring = uncertainty / self.unit_doubt
+        parts = [np.ones(len(count)), np.sqrt(count), count, np.sqrt(low_scoring + 1), low_scoring]
+        terms = np.column_stack([*parts, large, area_m2 * coverage / 1e6])
+        return terms * np.sqrt(np.maximum(gsd_m, SHARPEST_GSD_M) / self.gsd_m)[:, None]
 
-    def bounds(self, zones: Counted) -> tuple[Floats, Floats]:
+    def bounds(self, zones: pd.DataFrame) -> tuple[Floats, Floats]:
         """Whole numbers round each count; NaN where there is no count."""
-        terms = self.terms(zones)
+        terms, count = self.terms(zones), zones["count"].to_numpy(float, na_value=np.nan)
         below, above = (np.round(terms @ astuple(side)) for side in (self.below, self.above))
-        return np.maximum(zones.vehicles - below, 0), zones.vehicles + above
+        return np.maximum(count - below, 0), count + above
 
 
 @dataclass(frozen=True)
 class Calibration:
     """A threshold and an interval, and the models and settings that they hold for.
 
+    The fields of this class and of the two above are the keys of the stored JSON.
+
     Attributes:
         model: The models' name, for people.
         setup: What identifies the models, and the settings that change their counts.
-        conf: The least score of a vehicle; None for each model's own.
+        conf: The lowest score that counts; None for each model's own.
     """
 
     interval: Interval
-    model: str = ""
-    setup: dict[str, str] = field(default_factory=dict)
-    conf: float | None = None
+    model: str
+    setup: dict[str, str]
+    conf: Annotated[float, msgspec.Meta(ge=0, le=1)] | None
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -131,32 +105,16 @@ class Calibration:
         content = check_file(path, 1).read_bytes()
         try:
             fields = json.loads(content)
-            version = int(fields["format_version"])
-            if version <= FORMAT_VERSION:
-                return cls._from_fields(fields)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            if (version := fields["format_version"]) <= FORMAT_VERSION:
+                return msgspec.convert(fields, cls)
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
             raise InputError(
-                f"{path} is not a calibration. Make one with `skytally calibrate`."
+                f"{path} is not a calibration ({error}). Make one with `skytally calibrate`."
             ) from error
         raise InputError(
             f"{path} has format version {version}, and this skytally reads up to {FORMAT_VERSION}. "
             "Upgrade skytally."
         )
-
-    @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> Calibration:
-        given, conf = fields["interval"], fields["conf"]
-        below, above = Margin(**given["below"]), Margin(**given["above"])
-        interval = Interval(below, above, given["gsd_m"], given["unit_doubt"])
-        numbers = [
-            *astuple(below),
-            *astuple(above),
-            interval.unit_doubt - 1e-12,
-            interval.gsd_m - 0.01,
-        ]
-        if not all(0 <= number < 1e9 for number in [*numbers, conf or 0]):
-            raise ValueError("a number is out of range")
-        return cls(interval, str(fields["model"]), dict(fields["setup"]), conf)
 
 
 def choose_calibration(
@@ -193,7 +151,7 @@ def add_intervals(table: pd.DataFrame, calibration: Calibration | None) -> pd.Da
     """
     if calibration is None:
         return table.drop(columns="uncertainty")
-    low, high = calibration.interval.bounds(Counted.of(table))
+    low, high = calibration.interval.bounds(table)
     table = table.drop(columns="uncertainty").assign(count_low=low, count_high=high)
     table = table.astype({"count_low": "Int64", "count_high": "Int64"})
     if "occupancy" in table and table["occupancy"].notna().any():

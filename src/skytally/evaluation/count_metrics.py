@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skytally.boxes.detections import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COUNT_KEYS = "mean_abs_rel_error", "mean_abs_count_error", "global_rel_error", "mean_density_error"
+"""The figures that every table of counting errors shows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +126,17 @@ def score_counts(
         zero_reference_zones=int((reference == 0).sum()),
         zero_reference_count=float(count[reference == 0].sum()),
     )
+
+
+def score_table(rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, CountMetrics]]:
+    """Rows of `model`, `reference` and `count` with their errors added, and each model's sums."""
+
+    def columns(part: pd.DataFrame) -> list[Any]:
+        return [part.get(key, math.nan) for key in ("reference", "count", "area_m2", "capacity")]
+
+    errors = rows.assign(**asdict(zone_errors(*columns(rows)))).reset_index(drop=True)
+    models = rows.groupby("model", sort=False)
+    return errors, {str(model): score_counts(*columns(part)) for model, part in models}
 
 
 def known_mean(values: ArrayLike) -> float:

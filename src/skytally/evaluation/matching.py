@@ -1,23 +1,154 @@
-"""One-to-one matching of predictions to labels, on lists of candidate pairs.
-
-Both rules take pairs in order of precedence: by prediction, best score first, and within a
-prediction by how well the label fits. Both give each prediction's pair, or -1.
-"""
+"""Which predictions found a label, which are false or ignored, and the precision that follows."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skytally.boxes import Detections
+from skytally.boxes.detections import Floats
 from skytally.boxes.groups import Indices, run_starts
+from skytally.boxes.neighbours import close_pairs_between
+from skytally.boxes.overlap import Criterion, Overlaps, Shapes
 
 Mask = NDArray[np.bool_]
 
+RECALLS = np.linspace(0, 1, 101)
 
-def first_come(prediction: Indices, label: Indices, predictions: int, shared: Mask) -> Indices:
+
+@dataclass(frozen=True, slots=True)
+class Matches:
+    """For each prediction, the label that it found or -1, and whether it is false.
+
+    One that is neither true nor false is ignored.
+    """
+
+    label: Indices
+    false: Mask
+
+    def precision_curve(self, rows: slice, labels: int) -> Floats:
+        """The best precision at or past each of `RECALLS`, for rows that are in score order."""
+        true = self.label[rows] >= 0
+        places = np.flatnonzero(true[true | self.false[rows]]) + 1
+        found = np.arange(1, len(places) + 1)
+        envelope = np.append(np.maximum.accumulate((found / places)[::-1])[::-1], 0)
+        return envelope[np.searchsorted(found / labels, RECALLS)]
+
+
+@dataclass(frozen=True, slots=True)
+class CandidatePairs:
+    """The pairs of a prediction and a label that could match, whatever their classes.
+
+    Predictions must be in order of class and then of falling score. The pairs are in order of
+    prediction, and then of falling fit.
+
+    Attributes:
+        fit: The IoU, or minus the distance. With a crowd region, it is `inside`.
+        inside: The share of the prediction that lies in the label.
+        crowd: For each label, whether it is a region in which predictions are ignored.
+    """
+
+    prediction: Indices
+    label: Indices
+    fit: Floats
+    inside: Floats
+    same_class: Mask
+    crowd: Mask
+    predictions: int
+    by_distance: bool
+
+    @classmethod
+    def from_overlaps(
+        cls,
+        truth: Detections,
+        found: Detections,
+        shapes: tuple[Shapes, Shapes],
+        crowd: Mask,
+        least: float,
+    ) -> CandidatePairs:
+        labels, boxes = shapes
+        i, j, of_smaller = Overlaps.concat(Criterion(least * 0.999, "ios").between(boxes, labels))
+        inside = of_smaller * np.minimum(labels.area[j] / boxes.area[i], 1)
+        fit = np.where(crowd[j], inside, Criterion(0).measure(boxes, i, labels, j))
+        return cls._sort(truth, found, i, j, fit, inside, crowd, by_distance=False)
+
+    @classmethod
+    def from_distances(
+        cls, truth: Detections, found: Detections, crowd: Mask, most: float
+    ) -> CandidatePairs:
+        centres, targets = found.centres, truth.centres
+        images = found.columns["image"], truth.columns["image"]
+        i, j = close_pairs_between(centres, targets, most, images)
+        fit = -np.hypot(*(centres[i] - targets[j]).T)
+        if crowd.any():
+            specks = Detections.from_xyxy(np.hstack([centres, centres + most / 1000]))
+            regions = np.flatnonzero(crowd)
+            shapes = Shapes.of(specks, images[0]), Shapes.of(truth, images[1])[regions]
+            within = Overlaps.concat(Criterion(0.5, "ios").between(*shapes))
+            i, j = np.append(i, within.i), np.append(j, regions[within.j])
+            fit = np.append(fit, np.zeros(len(within.i)))
+        return cls._sort(truth, found, i, j, fit, fit, crowd, by_distance=True)
+
+    @classmethod
+    def _sort(
+        cls,
+        truth: Detections,
+        found: Detections,
+        i: Indices,
+        j: Indices,
+        fit: Floats,
+        inside: Floats,
+        crowd: Mask,
+        by_distance: bool,
+    ) -> CandidatePairs:
+        # Of labels that fit equally well, COCO takes the last.
+        order = np.argsort(i * len(truth) - j)
+        with_rivals = np.flatnonzero(np.bincount(i)[i[order]] > 1)
+        rivals = order[with_rivals]
+        order[with_rivals] = rivals[np.lexsort((-fit[rivals], i[rivals]))]
+        i, j = i[order], j[order]
+        same_class = found.class_id[i] == truth.class_id[j]
+        return cls(i, j, fit[order], inside[order], same_class, crowd, len(found), by_distance)
+
+    def match_at(self, least_fits: Sequence[float], wanted: Mask) -> Iterator[Matches]:
+        """Match within classes, at each least fit. A prediction prefers a `wanted` label, and is
+        ignored if it gets any other."""
+        pairs = np.flatnonzero(self.same_class & (self.fit >= min(least_fits)))
+        precedence = 2 * self.prediction[pairs] + ~wanted[self.label[pairs]]
+        pairs = pairs[np.argsort(precedence, kind="stable")]
+        prediction, label, fit = self.prediction[pairs], self.label[pairs], self.fit[pairs]
+        for least in least_fits:
+            passing = fit >= min(least, 1 - 1e-10)
+            taken = self._match(prediction[passing], label[passing], wanted)
+            yield Matches(np.where(np.append(wanted, False)[taken], taken, -1), taken < 0)
+
+    def ignore_inside(self, matches: Matches, pairs: Mask, least_inside: float) -> Matches:
+        """Ignore the false predictions that lie enough inside the label of one of `pairs`."""
+        false = matches.false.copy()
+        false[self.prediction[pairs & (self.inside >= least_inside)]] = False
+        return replace(matches, false=false)
+
+    def _match(self, prediction: Indices, label: Indices, wanted: Mask) -> Indices:
+        if not self.by_distance:
+            return np.append(label, -1)[
+                _match_greedily(prediction, label, self.predictions, self.crowd)
+            ]
+        first = wanted[label]
+        chosen = _match_most(prediction[first], label[first], self.predictions)
+        taken = np.append(label[first], -1)[chosen]
+        rest = ~first & (taken[prediction] < 0)
+        chosen = _match_greedily(prediction[rest], label[rest], self.predictions, self.crowd)
+        return np.where(taken >= 0, taken, np.append(label[rest], -1)[chosen])
+
+
+def _match_greedily(prediction: Indices, label: Indices, predictions: int, shared: Mask) -> Indices:
     """COCO's rule: each prediction in turn takes its best free label.
 
-    A `shared` label, a crowd region, stays free however many take it.
+    The pairs must be in order of precedence. Gives each prediction's pair, or -1. A `shared`
+    label, a crowd region, stays free however many take it.
     """
     chosen = np.full(predictions, -1)
     # A pair that heads both its prediction's list and its label's is certain. Nearly all are.
@@ -41,10 +172,11 @@ def first_come(prediction: Indices, label: Indices, predictions: int, shared: Ma
     return chosen
 
 
-def most_pairs(prediction: Indices, label: Indices, predictions: int) -> Indices:
+def _match_most(prediction: Indices, label: Indices, predictions: int) -> Indices:
     """Each prediction in turn gets a label if those before it can make room by changing theirs.
 
-    So the predictions above any score hold as many labels as they possibly can.
+    So the predictions above any score hold as many labels as they possibly can. It takes and gives
+    pairs as `_match_greedily` does.
     """
     chosen = np.full(predictions, -1)
     alone = (np.bincount(prediction)[prediction] == 1) & (np.bincount(label)[label] == 1)

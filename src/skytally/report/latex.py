@@ -9,9 +9,8 @@ import pandas as pd
 from skytally.report.headings import DECIMALS, HEADINGS
 from skytally.report.page import format_cell
 
-FILE = "tables.tex"
 _FITTED = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-_SPELLED = {
+_ESCAPES = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}", "²": "$^2$"},
@@ -31,7 +30,7 @@ def write_latex(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
         first, *rows = (" & ".join(row) + r" \\" for row in [heading, *zip(*columns, strict=True)])
         parts += [f"\n% {name}", _FITTED, rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", first]
         parts += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"]
-    (folder / FILE).write_text("\n".join(parts) + "\n", "utf-8")
+    (folder / "tables.tex").write_text("\n".join(parts) + "\n", "utf-8")
 
 
 def _column(values: pd.Series, key: str) -> list[str]:
@@ -46,4 +45,4 @@ def _column(values: pd.Series, key: str) -> list[str]:
 
 
 def _text(text: str) -> str:
-    return "".join(_SPELLED.get(sign, sign) for sign in " ".join(text.split()))
+    return "".join(_ESCAPES.get(sign, sign) for sign in " ".join(text.split()))

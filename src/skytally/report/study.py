@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from skytally.evaluation.choice import rank_correlation
-from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
+from skytally.evaluation.box_metrics import BOX_KEYS
+from skytally.evaluation.count_metrics import COUNT_KEYS
+from skytally.evaluation.selection import rank_correlation
 from skytally.report.headings import DECIMALS, HEADINGS
 from skytally.report.page import figure_uri, render
 from skytally.report.style import PAGE_IN, chart

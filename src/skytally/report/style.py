@@ -1,4 +1,4 @@
-"""One look for every chart, fit for print and for colour-blind readers."""
+"""One style for every chart, fit for print and for colour-blind readers."""
 
 from __future__ import annotations
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,121 +13,61 @@ import shapely
 
 from skytally.boxes import Detections
 from skytally.boxes.fusion import fuse_detections
-from skytally.boxes.groups import rows_by_value
 from skytally.datasets import Dataset
 from skytally.datasets.cdsi import car_classes
-from skytally.datasets.headers import pixel_sides_m
-from skytally.datasets.units import in_metres
+from skytally.datasets.headers import pixel_sides_m, read_header
+from skytally.datasets.units import image_positions
+from skytally.detectors.load import load_detector
 from skytally.errors import InputError
-from skytally.evaluation.box_metrics import BoxScores
-from skytally.evaluation.contest import BOX_KEYS, COUNT_KEYS
-from skytally.evaluation.count_metrics import score_counts
-from skytally.evaluation.ground_truth import labelled_pixels
+from skytally.evaluation.box_metrics import BOX_KEYS
+from skytally.evaluation.count_metrics import COUNT_KEYS, score_counts
+from skytally.evaluation.dataset_scenes import as_scene
+from skytally.evaluation.ground_truth import GroundTruth
+from skytally.evaluation.labelled_ground import group_by_image
+from skytally.evaluation.reference_zones import count_in_shapes
+from skytally.files.inputs import sha256_of
+from skytally.files.output import working_file
+from skytally.options import ModelOptions
+from skytally.pipeline.models import ModelSet
+from skytally.pipeline.run import find_vehicles
+from skytally.results.scene import Shapes
+from skytally.studies.data import digest
 from skytally.studies.file import STRATEGIES, Study
-from skytally.studies.predictions import placed, predictions
 from skytally.studies.runs import Trained
-from skytally.zones.assignment import assign_vehicles
 from skytally.zones.read import read_zones
 
+_LEAST_CONF = 0.02
 _THRESHOLDS = np.arange(2, 91) / 100
-
-
-class Judge:
-    """Scores boxes in a dataset's pixels. Without `zones`, each image is a zone."""
-
-    def __init__(self, dataset: Dataset, zones: Path | None = None) -> None:
-        self.dataset, self._zones_file = dataset, zones
-        self._images = placed(dataset)
-        self._sides_m = {image.name: pixel_sides_m(image) for image in self._images}
-
-    def boxes(self, found: Detections, *, one_class: bool = True) -> BoxScores:
-        truth = self.dataset.horizontal().labels
-        return BoxScores(truth, found, match="horizontal", one_class=one_class)
-
-    def centres(self, found: Detections) -> BoxScores:
-        sides = (in_metres(side, self._images) for side in (self.dataset.labels, found))
-        return BoxScores(*sides, match="distance", one_class=True, in_metres=True)
-
-    def best_threshold(self, found: Detections) -> float:
-        scores = self.centres(found)
-        return float(_THRESHOLDS[np.nan_to_num([scores.at(t).f1 for t in _THRESHOLDS]).argmax()])
-
-    def row(self, found: Detections, confident: Detections) -> dict[str, Any]:
-        """AP takes in all that was `found`; the other figures, only the `confident` boxes."""
-        ranked = {k: v for k, v in asdict(self.boxes(found).overall).items() if k.startswith("map")}
-        boxes = asdict(self.boxes(confident).overall) | ranked
-        labels = self.dataset.labels
-        areas_m2 = [shapely.area(z) * self._sides_m[name].prod() for name, z in self._zones.items()]
-        reference = self._counts(labels[~labels.columns["ignore"]])
-        counts = asdict(score_counts(reference, self._counts(confident), np.concatenate(areas_m2)))
-        return {
-            **{key: boxes[key] for key in BOX_KEYS},
-            "centre_f1": self.centres(confident).overall.f1,
-            **{key: counts[key] for key in ("zones", *COUNT_KEYS)},
-        }
-
-    def _counts(self, boxes: Detections) -> Any:
-        rows = rows_by_value(boxes.columns["image"])
-        return np.concatenate(
-            [
-                np.bincount(
-                    assign_vehicles(boxes[rows.get(name, slice(0))], zones).zone,
-                    minlength=len(zones),
-                )
-                for name, zones in self._zones.items()
-            ]
-        )
-
-    @cached_property
-    def _zones(self) -> dict[str, Any]:
-        """For each image, the labelled parts of the zones that it shows, in its pixels."""
-        if self._zones_file is None:
-            return {image.name: np.array([labelled_pixels(image)]) for image in self._images}
-        zones, result = read_zones(self._zones_file), {}
-        for image in self._images:
-            if image.crs and image.transform:
-                ground = shapely.transform(labelled_pixels(image), image.on_map)
-                shapes = shapely.intersection(zones.over(ground, image.crs)[1], ground)
-                result[image.name] = shapely.transform(shapes, image.in_pixels)
-        if not any(map(len, result.values())):
-            raise InputError(
-                f"No zone of {self._zones_file} is on an image of {self.dataset.name}."
-            )
-        return result
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Each public method gives one table of a study."""
+
     study: Study
     trained: Sequence[Trained]
     device: str
-
-    def _found(self, trained: Trained, dataset: Dataset) -> Detections:
-        return predictions(trained.model, dataset, self.study.merge, self.device)
-
-    def _conf(self, trained: Trained) -> float:
-        val = trained.run.material.val
-        return self.study.conf or Judge(val).best_threshold(self._found(trained, val))
 
     def strategies(self) -> pd.DataFrame:
         """A row per strategy, test set, and model or fused pair."""
         rows: list[dict[str, Any]] = []
         for strategy in STRATEGIES if self.study.strategies else ():
             models = {t.run.model.name: t for t in self.trained if t.run.case == strategy}
-            conf = {name: self._conf(trained) for name, trained in models.items()}
+            conf = {name: self._choose_conf(trained) for name, trained in models.items()}
             for test, material in next(iter(models.values())).run.tests.items():
-                judge = Judge(material.test, material.zones)
-                found = {name: self._found(t, material.test) for name, t in models.items()}
+                truth = _as_truth(material.test)
+                zones = _zones_in_pixels(truth, material.zones)
+                found = {name: self._predict(t, material.test) for name, t in models.items()}
                 sure = {name: boxes[boxes.score >= conf[name]] for name, boxes in found.items()}
                 head = {"strategy": strategy, "test": test}
                 for name in models:
-                    figures = judge.row(found[name], sure[name])
+                    figures = _score(truth, zones, found[name], sure[name])
                     rows.append({**head, "model": name, "conf": conf[name], **figures})
                 for pair in self.study.strategies.pairs if self.study.strategies else ():
                     fused = (
                         fuse_detections([boxes[name] for name in pair]) for boxes in (found, sure)
                     )
-                    rows.append({**head, "model": " + ".join(pair), **judge.row(*fused)})
+                    rows.append({**head, "model": " + ".join(pair), **_score(truth, zones, *fused)})
         return pd.DataFrame(rows)
 
     def matrix(self) -> pd.DataFrame:
@@ -140,9 +79,13 @@ class Scorer:
                 continue
             cars = car_classes(run.trained_on) if run.case == "original" else ("car",)
             for test, material in run.tests.items():
-                found = self._found(trained, material.test)
+                found = self._predict(trained, material.test)
                 names = [name for name in found.classes if name.lower() in map(str.lower, cars)]
-                boxes = Judge(material.test).boxes(found.with_classes(names or ["car"])).overall
+                boxes = (
+                    GroundTruth(material.test)
+                    .score(found.with_classes(names or ["car"]), "horizontal", one_class=True)
+                    .overall
+                )
                 head = {"model": run.model.name, "trained_on": run.trained_on, "setup": run.case}
                 rows.append({**head, "test": test, **{k: getattr(boxes, k) for k in BOX_KEYS[:3]}})
         return pd.DataFrame(rows)
@@ -154,7 +97,9 @@ class Scorer:
             run = trained.run
             if (run.trained_on, run.case) == (wanted, "original"):
                 test = run.material.test
-                scores = Judge(test).boxes(self._found(trained, test), one_class=False)
+                scores = GroundTruth(test).score(
+                    self._predict(trained, test), "horizontal", one_class=False
+                )
                 for name, boxes in {**scores.per_class, "all": scores.overall}.items():
                     figures = {key: getattr(boxes, key) for key in ("labels", *BOX_KEYS[:3])}
                     rows.append({"model": run.model.name, "class": name, **figures})
@@ -174,3 +119,73 @@ class Scorer:
             }
             for trained in self.trained
         )
+
+    def _choose_conf(self, trained: Trained) -> float:
+        if self.study.conf:
+            return self.study.conf
+        val = trained.run.material.val
+        scores = _as_truth(val).score(self._predict(trained, val), "distance", one_class=True)
+        return scores.best_f1_threshold(_THRESHOLDS)
+
+    def _predict(self, trained: Trained, dataset: Dataset) -> Detections:
+        """Boxes of every class on labelled ground, in pixels. They are kept beside the model."""
+        merge, gsd_m = self.study.merge, self.study.model_gsd_m
+        key = [sha256_of(trained.model)[:16], digest(dataset), merge, *([gsd_m] if gsd_m else [])]
+        cached = trained.model.parent / "predictions" / f"{'-'.join(map(str, key))}.npz"
+        if not cached.exists():
+            detector = load_detector(
+                trained.model, gsd_m=gsd_m, conf=_LEAST_CONF, classes="all", device=self.device
+            )
+            sources = [as_scene(image, image.name) for image in dataset.images]
+            results, _ = find_vehicles(sources, ModelSet([detector], (), ModelOptions(merge=merge)))
+            truth = GroundTruth(dataset).lay_on_scenes(results)
+            found = truth.place_vehicles([result.vehicles for result in results])
+            with working_file(cached) as scratch:
+                arrays = found.corners, found.score, found.class_id, found.classes
+                np.savez(scratch, *arrays, image_positions(found, dataset.images))
+        with np.load(cached) as file:
+            corners, score, class_id, classes, position = file.values()
+        names = np.array([image.name for image in dataset.images], object)
+        found = Detections(corners, score, class_id, tuple(classes.tolist()))
+        return found.with_columns(image=names[position])
+
+
+def _as_truth(dataset: Dataset) -> GroundTruth:
+    """With each image at the place on the map that its file gives."""
+    images = (image if image.crs else read_header(image, on_map=True) for image in dataset.images)
+    return GroundTruth(replace(dataset, images=tuple(images)))
+
+
+def _zones_in_pixels(truth: GroundTruth, file: Path | None) -> list[Shapes]:
+    """For each image, the labelled parts of its zones. Without any, the image is one zone."""
+    if file is None:
+        return [np.array([ground]) for ground in truth.scored_pixels.values()]
+    zones, result = read_zones(file), [np.empty(0, object)] * len(truth.images)
+    for number, image in enumerate(truth.images):
+        if image.crs and image.transform:
+            ground = shapely.transform(truth.scored_pixels[image.name], image.on_map)
+            shapes = shapely.intersection(zones.over(ground, image.crs)[1], ground)
+            result[number] = shapely.transform(shapes, image.in_pixels)
+    if not any(map(len, result)):
+        raise InputError(f"No zone of {file} is on a test image. Check the zones' CRS.")
+    return result
+
+
+def _score(
+    truth: GroundTruth, zones: Sequence[Shapes], found: Detections, confident: Detections
+) -> dict[str, Any]:
+    """AP takes in all that was `found`; the other figures, only the `confident` boxes."""
+    every, sure = (
+        truth.score(boxes, "horizontal", one_class=True).overall for boxes in (found, confident)
+    )
+    reference, count = (
+        count_in_shapes([part for _, part in group_by_image(boxes, truth.images)], zones)[0]
+        for boxes in (truth.labels[~truth.labels.columns["ignore"]], confident)
+    )
+    pixel_m2 = np.repeat([pixel_sides_m(i).prod() for i in truth.images], list(map(len, zones)))
+    counts = asdict(score_counts(reference, count, shapely.area(np.concatenate(zones)) * pixel_m2))
+    return {
+        **{key: getattr(every if key.startswith("map") else sure, key) for key in BOX_KEYS},
+        "centre_f1": truth.score(confident, "distance", one_class=True).overall.f1,
+        **{key: counts[key] for key in ("zones", *COUNT_KEYS)},
+    }

@@ -1,10 +1,10 @@
-"""Bringing labels and predictions into one frame, one list of classes and one kind of box."""
+"""Bringing labels and predictions into one coordinate frame, list of classes and kind of box."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +14,17 @@ from skytally.boxes.detections import Floats
 from skytally.boxes.groups import Indices, extents, number_values, rows_by_value
 from skytally.boxes.overlap import overlaps_within
 from skytally.errors import InputError
-
-Match = Literal["auto", "horizontal", "oriented", "distance"]
-"""By the IoU of horizontal bounds, by the IoU of the boxes as they are, or by centre distance."""
+from skytally.options import Match
 
 _REGION_DEG = 0.5
 _GRID_CONVERGENCE_DEG = 3.5
 _ROUNDING_DEG = 0.2
 
 
-def in_one_frame(truth: Detections, found: Detections) -> tuple[Detections, Detections]:
+def align_frames(truth: Detections, found: Detections) -> tuple[Detections, Detections]:
     """Both in pixels or in metres on the ground, with one column: `image`, a number.
 
-    Boxes with different numbers are in different pictures. On the map, the axes stay those of
+    Boxes with different numbers are in different images. On the map, the axes stay those of
     the predictions' or else the labels' projected CRS, so that a horizontal box stays one.
     """
     if (truth.crs is None) != (found.crs is None):
@@ -34,10 +32,10 @@ def in_one_frame(truth: Detections, found: Detections) -> tuple[Detections, Dete
         raise InputError(
             f"The {placed} are on the map and the others are in pixels. Give both the same way."
         )
-    images = _pictures(truth, found)
+    images = _number_images(truth, found)
     n, corners = len(truth), [truth.corners, found.corners]
     if truth.crs is not None and len(images):
-        metres, regions = _on_the_ground(truth, found)
+        metres, regions = _convert_to_metres(truth, found)
         corners = [metres[:n], metres[n:]]
         images = number_values(images * (regions.max() + 1) + regions)
     return (
@@ -46,7 +44,7 @@ def in_one_frame(truth: Detections, found: Detections) -> tuple[Detections, Dete
     )
 
 
-def in_same_classes(
+def align_classes(
     truth: Detections, found: Detections, one_class: bool | None = None
 ) -> tuple[Detections, Detections]:
     """Both numbered by one list of classes, whose names match in any letter case.
@@ -67,33 +65,40 @@ def in_same_classes(
         known, given = ["vehicle"] * len(known), ["vehicle"] * len(given)
     classes = tuple(dict.fromkeys([*known, *given]))
 
-    def renumbered(side: Detections, names: list[str]) -> Detections:
+    def renumber(side: Detections, names: list[str]) -> Detections:
         ids = np.array([classes.index(name) for name in names], np.int32)
         return replace(side, class_id=ids[side.class_id], classes=classes)
 
-    return renumbered(truth, known), renumbered(found, given)
+    return renumber(truth, known), renumber(found, given)
 
 
-def common_match(sides: Sequence[Detections]) -> Match:
-    """The most exacting way of matching that every side can bear. They must be in one frame."""
+def choose_match(sides: Sequence[Detections]) -> Match:
+    """The most exact way of matching that all the sides support. They must be in one frame."""
     filled = [side for side in sides if len(side)]
     if any(_is_points(side) for side in filled):
         return "distance"
     return "oriented" if filled and all(map(_is_oriented, filled)) else "horizontal"
 
 
-def picture_names(boxes: Detections) -> NDArray[Any] | None:
-    """The column that says which picture each box is in."""
+def image_names(boxes: Detections) -> NDArray[Any] | None:
+    """The column that says which image each box is in."""
     return next((boxes.columns[key] for key in ("image", "scene") if key in boxes.columns), None)
 
 
-def repeated_ground(truth: Detections, found: Detections) -> list[str]:
-    """Two scenes of `found`, if any, that lie over each other while `truth` names neither."""
-    if (names := picture_names(found)) is None or _pictures(truth, found).any():
-        return []
+def check_one_date(boxes: Detections, source: str, other: Detections | None = None) -> None:
+    """Refuse boxes from two scenes of the same ground, unless `other` names its scenes too."""
+    if (names := image_names(boxes)) is None or (
+        other is not None and _number_images(other, boxes).any()
+    ):
+        return
     scene = number_values(names)
-    pairs = overlaps_within(Detections.from_xyxy(extents(found.centres, scene)), 0.5)
-    return [str(names[scene == number][0]) for number in (*pairs.i[:1], *pairs.j[:1])]
+    pairs = overlaps_within(Detections.from_xyxy(extents(boxes.centres, scene)), 0.5)
+    if len(pairs.i):
+        first, second = (names[scene == number][0] for number in (pairs.i[0], pairs.j[0]))
+        raise InputError(
+            f"{source} holds {first} and {second}, which show the same ground. Score one scene at "
+            "a time, or name the scenes alike on both sides, in a `scene` column."
+        )
 
 
 def _is_points(side: Detections) -> bool:
@@ -112,9 +117,9 @@ def _is_oriented(side: Detections) -> bool:
     )
 
 
-def _pictures(truth: Detections, found: Detections) -> Indices:
-    """Number the pictures by name. On the map, names count only if the two sides share some."""
-    given = [names for names in map(picture_names, (truth, found)) if names is not None]
+def _number_images(truth: Detections, found: Detections) -> Indices:
+    """Number the images by name. On the map, names count only if the two sides share some."""
+    given = [names for names in map(image_names, (truth, found)) if names is not None]
     if len(given) == 2:
         images = number_values(np.concatenate(given))
         if truth.crs is None or np.isin(images[len(truth) :], images[: len(truth)]).any():
@@ -129,7 +134,7 @@ def _pictures(truth: Detections, found: Detections) -> Indices:
     return np.zeros(len(truth) + len(found), np.intp)
 
 
-def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indices]:
+def _convert_to_metres(truth: Detections, found: Detections) -> tuple[Floats, Indices]:
     """All corners in metres, and each box's region. Each region has a frame of its own."""
     from pyproj import CRS
 
@@ -145,7 +150,7 @@ def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indice
     if not (np.isfinite(corners).all() and (np.abs(degrees) <= (360, 90)).all()):
         raise InputError("Some boxes lie off the Earth. Check the CRS that their files declare.")
 
-    regions = _regions(degrees)
+    regions = _number_regions(degrees)
     for rows in rows_by_value(regions).values():
         middle = rows[len(rows) // 2]
         if planar:
@@ -158,7 +163,7 @@ def _on_the_ground(truth: Detections, found: Detections) -> tuple[Floats, Indice
     return corners, regions
 
 
-def _regions(degrees: Floats) -> Indices:
+def _number_regions(degrees: Floats) -> Indices:
     """A number for each point, equal for those in cells that touch."""
     cells = tuple(((degrees - degrees.min(0)) // _REGION_DEG).astype(int).T)
     occupied = np.zeros([axis.max() + 1 for axis in cells], bool)

@@ -1,1 +1,0 @@
-"""Figures, overlays and pages for evaluations and comparisons."""
