@@ -50,7 +50,8 @@ from skytally.results.vehicles import write_detections
 from skytally.zones.read import ZoneSource, load_zones
 from skytally.zones.table import count_scene
 
-FILES = ("report.html", "report_figures", "tables.tex", *(f"{name}.csv" for name in TABLES))
+_ALWAYS = ("models", "choices", "zone_errors", "rules", "density", "confidence")
+FILES = ("report.html", "report_figures", "tables.tex", *(f"{name}.csv" for name in _ALWAYS))
 MOST_MODELS = 24
 
 
@@ -219,7 +220,7 @@ class Comparison(ComparisonTables):
         from skytally.report.overlays import mark_images
         from skytally.report.scores import draw_comparison_charts, write_page
 
-        with staged_folder(folder, overwrite, self.inputs, FILES) as scratch:
+        with staged_folder(folder, overwrite, self.inputs, [f"{t}.csv" for t in TABLES]) as scratch:
             for name, table in self.tables.items():
                 write_csv(table, scratch / f"{name}.csv")
             short = {k: v for k, v in self.tables.items() if k in ("choices", "rules", "breakdown")}
