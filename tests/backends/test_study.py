@@ -15,6 +15,7 @@ from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, write_dataset
 from skytally.errors import DataWarning, InputError, OutputError
 from skytally.results.vehicles import write_detections
+from skytally.studies import scores
 
 from .drawn import drawn_dataset
 from .old_runs import write_half_finished_study
@@ -108,6 +109,16 @@ def test_counts_are_per_zone_where_zones_are_given(file, calls, tmp_path):
     file.write_text(STRATEGIES.replace('["space"]', '["space"]\nzones = "lots.geojson"'))
     red = study(file, tmp_path / "out").strategies.iloc[0]
     assert (red.zones, red.mean_abs_rel_error, red.mean_abs_count_error) == (2, 0.5, 1)
+
+
+def test_models_can_be_scored_on_each_images_own_pixels(file, calls, tmp_path, monkeypatch):
+    asked, real = [], scores.load_detector
+    monkeypatch.setattr(
+        scores, "load_detector", lambda *a, **how: asked.append(how["gsd_m"]) or real(*a, **how)
+    )
+    file.write_text('model_gsd_m = "scene"' + STRATEGIES.split("[models.both]")[0])
+    assert study(file, tmp_path / "out").strategies["recall"].tolist() == [0.75] * 5
+    assert set(asked) == {"scene"}
 
 
 def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_path):

@@ -10,7 +10,7 @@ from skytally.files.output import check_free, staged_folder
 from skytally.options import PathLike
 from skytally.studies.file import read_study
 from skytally.studies.runs import check_runs, find_finished, finish_run, list_inputs, plan_runs
-from skytally.training.checks import check_trainable
+from skytally.training.run import check_trainable
 
 if TYPE_CHECKING:
     import pandas as pd

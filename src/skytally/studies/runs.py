@@ -19,9 +19,8 @@ from skytally.files.output import input_paths, working_file
 from skytally.options import TrainOptions, check_device_name
 from skytally.studies.data import TrainingSet, digest
 from skytally.studies.file import FORMAT_VERSION, OWN, Study, StudyModel
-from skytally.training.checks import check_trainable
 from skytally.training.outside import fetch_backbone, find_framework
-from skytally.training.run import check_run_folder, train_model
+from skytally.training.run import check_run_folder, check_trainable, train_model
 from skytally.training.settings import make_settings
 
 _RECORD = "study.json"

@@ -16,19 +16,20 @@ from skytally.datasets import Dataset, ImageInfo, read_dataset
 from skytally.datasets.headers import read_header
 from skytally.datasets.source import Listing
 from skytally.detectors.classes import counted_classes
-from skytally.errors import DataWarning, InputError, OutputError, require
+from skytally.errors import DataWarning, ImageryError, InputError, OutputError, require
 from skytally.files.inputs import IMAGE_SUFFIXES
 from skytally.files.output import check_free, input_paths
 from skytally.options import PathLike, TrainOptions, check_device_name
 from skytally.runtime import check_device
-from skytally.training.checks import check_trainable
 from skytally.training.outside import WORK_FOLDER, train_outside
 
 if TYPE_CHECKING:
     from skytally.training.validation import Validation
 
+
 _BUILTIN_FILES = "model.onnx", "model.safetensors", "curves.png", "checkpoint.pt"
 _OUTSIDE_FILES = "model.pt", "model.pth", "model.py"
+_COARSEST_M = 1.02
 
 
 def train_model(
@@ -135,3 +136,29 @@ def _read_pool(options: TrainOptions) -> Dataset:
         pool = _keep_vehicles(read_dataset(source, gsd_m=gsd_m, bands=bands), None)
     check_trainable(pool, labelled=False)
     return pool
+
+
+def check_trainable(dataset: Dataset, *, labelled: bool = True) -> None:
+    """Every image must be there and have a pixel size, and some must have labels."""
+    if labelled and dataset.labels.columns["ignore"].all():
+        raise InputError(f"{dataset.name} has no vehicle labels. Give a dataset that has some.")
+    lost = [drop for drop in dataset.dropped if drop.what == "images" and "missing" in drop.cause]
+    missing = [i.name for i in dataset.images if i.path is None or not i.path.exists()]
+    if missing or lost:
+        count = len(missing) + sum(drop.count for drop in lost)
+        raise InputError(
+            f"{dataset.name} lacks {count:,} of its images, such as "
+            f"{missing[0] if missing else lost[0].example}. Say where they are with --images, "
+            "or leave them out with `skytally dataset convert --skip-missing`."
+        )
+    for image in dataset.images:
+        if image.gsd_m is None:
+            raise InputError(
+                f"The pixel size of {image.name} in {dataset.name} is unknown. "
+                "Give it in metres, as in --gsd 0.3."
+            )
+        if image.gsd_m > _COARSEST_M:
+            raise ImageryError(
+                f"{image.name} has {image.gsd_m:.3g} m pixels, too coarse to show cars. "
+                "Train on imagery of 1 m or finer."
+            )
