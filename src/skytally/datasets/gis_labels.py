@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
 MASK_CLASSES = ("ignore", "mask", "unlabelled", "unlabeled")
-TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
+_TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
 _SAVED_COLUMNS = {"length_m", "width_m"}
 """By these, vehicles that skytally saved are known once they have lost their record."""
 
@@ -66,7 +66,7 @@ def read_gis_labels(source: PathLike | gpd.GeoDataFrame, *, on_map: bool = False
     if key:  # `Car` and `car` are one class, spelled as it first was
         frame["class"] = frame[key].groupby(names).transform("first")
     for flag in {"ignore", "point_only", "difficult"} & set(frame):
-        frame[flag] = frame[flag].astype(str).str.strip().str.lower().isin(TRUE_WORDS)
+        frame[flag] = frame[flag].astype(str).str.strip().str.lower().isin(_TRUE_WORDS)
     return GisLabels(name, frame, record, tuple(dropped))
 
 

@@ -15,10 +15,7 @@ import shapely
 
 from skytally.boxes.detections import LONGEST_VEHICLE_M, Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo, drop_all
-from skytally.datasets.gis_labels import AREA_CLASSES as AREA_CLASSES
-from skytally.datasets.gis_labels import MASK_CLASSES as MASK_CLASSES
-from skytally.datasets.gis_labels import TRUE_WORDS as TRUE_WORDS
-from skytally.datasets.gis_labels import GisLabels, ImageScene, read_gis_labels
+from skytally.datasets.gis_labels import AREA_CLASSES, GisLabels, ImageScene, read_gis_labels
 from skytally.datasets.headers import pixel_sides_m, read_header
 from skytally.datasets.labels import MODEL, MODEL_LABELLED
 from skytally.datasets.rings import contains_points, to_rings
