@@ -153,7 +153,9 @@ def test_a_bad_scene_fails_alone_on_a_cluster(cluster, tmp_path):
     cut.write_bytes(cut.read_bytes()[:500_000])
     memory = rasterio.MemoryFile(good.read_bytes())
     with memory, memory.open() as here_only, pytest.warns(ImageryWarning):
-        found = skytally.detect([cut, here_only, good], model=Bright(), scheduler=cluster)
+        found = skytally.detect(
+            [cut, here_only, good], model=Bright(), mosaic=False, scheduler=cluster
+        )
     assert len(found) == 225
     damaged, absent = (str(failure.error) for failure in found.failures)
     assert "truncated" in damaged

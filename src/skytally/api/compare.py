@@ -30,8 +30,7 @@ from skytally.evaluation.selection import describe_choices
 from skytally.files.output import input_paths, staged_folder
 from skytally.files.tables import write_csv
 from skytally.imagery.grid import Rect
-from skytally.imagery.opening import open_scene
-from skytally.imagery.source import SceneSource
+from skytally.imagery.opening import SceneSource, open_scene
 from skytally.imagery.sources import Scenes, list_scenes
 from skytally.options import (
     CompareOptions,

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from skytally.cli.flags import OutputFile, OutputFolder, Overwrite, Scenes, add_flags
 from skytally.cli.process import load_writer_alone, prepare_for_scanning
 from skytally.cli.terminal import print_table, printable
-from skytally.errors import ImageryError
+from skytally.errors import ImageryError, list_some
 from skytally.options import FuseOptions, ImageryOptions, ModelOptions, RunOptions, ZoneOptions
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ def _finish(vehicles: "Vehicles", message: str, progress: Path) -> None:
         lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES:,} more scenes"]
     print(*map(printable, [*lines, message]), sep="\n", file=sys.stderr)
     if failed := [failure.name for failure in vehicles.failures]:
-        names = ", ".join(failed[:10]) + (", ..." if len(failed) > 10 else "")
-        raise ImageryError(f"Failed scenes: {len(failed)} ({names}). The rest were written.")
+        raise ImageryError(
+            f"Failed scenes: {len(failed)} ({list_some(failed)}). The rest were written."
+        )
     progress.unlink(missing_ok=True)

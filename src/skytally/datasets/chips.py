@@ -26,9 +26,8 @@ from skytally.datasets.write import WRITERS, fill_folder, point_to_output, save_
 from skytally.errors import DataWarning, ImageryError, InputError
 from skytally.imagery.grid import Grid, PixelBlock, Rect
 from skytally.imagery.metadata import Metadata, read_metadata
-from skytally.imagery.opening import open_scene
+from skytally.imagery.opening import SceneSource, open_scene
 from skytally.imagery.scene import Scene
-from skytally.imagery.source import SceneSource
 from skytally.options import ChipOptions, PathLike
 from skytally.progress import progress_bar
 from skytally.results.vehicles import write_detections

@@ -15,7 +15,7 @@ from skytally.datasets.recognise import recognise_format
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.ground_truth import Truth
 from skytally.files.image_names import match_image_names, stem_of
-from skytally.imagery.source import SceneSource
+from skytally.imagery.opening import SceneSource
 from skytally.imagery.sources import Scenes, find_scenes, list_scenes
 from skytally.options import ImageryOptions, as_list
 

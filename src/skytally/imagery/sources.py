@@ -32,9 +32,8 @@ from skytally.imagery.grid import Rect
 from skytally.imagery.masks import GivenMask, MaskCandidate, assign_masks, list_masks
 from skytally.imagery.metadata import absolute_path, file_path, is_url, stac_document
 from skytally.imagery.mosaic import check_tiles_agree, group_tiles, join_tiles
-from skytally.imagery.opening import as_source, open_scene
+from skytally.imagery.opening import SceneSource, as_source, open_scene
 from skytally.imagery.scene import Scene
-from skytally.imagery.source import SceneSource
 from skytally.options import ImageryOptions, as_list
 
 _JSON = (".json", ".geojson")

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from skytally.errors import hide_secrets
 from skytally.files.inputs import RASTER_SUFFIXES
 from skytally.imagery.metadata import Json, band_names, file_path, is_url, stac_metadata
-from skytally.imagery.source import SceneSource
+from skytally.imagery.opening import SceneSource
 
 _COLOURS = ("red", "green", "blue")
 _NOT_IMAGERY = {"thumbnail", "metadata", "mask", "data-mask", "cloud", "cloud-shadow", "snow-ice"}

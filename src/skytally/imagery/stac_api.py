@@ -17,7 +17,7 @@ import shapely
 from skytally.errors import InputError, check_url, hide_secrets, hide_secrets_in_logs, require
 from skytally.files.inputs import check_file
 from skytally.imagery.metadata import Json, is_url, stac_metadata
-from skytally.imagery.source import SceneSource
+from skytally.imagery.opening import SceneSource
 from skytally.imagery.stac import items_of, links_of, resolve_link, scene_of
 
 MAX_ITEMS = 100_000

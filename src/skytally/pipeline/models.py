@@ -14,7 +14,7 @@ from skytally.detectors import Detector
 from skytally.detectors.builtin.model import SHIPPED
 from skytally.detectors.load import load_detector, model_files, named_paths
 from skytally.files.inputs import sha256_of, version_stamp
-from skytally.imagery.source import SceneSource
+from skytally.imagery.opening import SceneSource
 from skytally.options import ModelOptions, as_list
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from typing import NamedTuple, Protocol
 from skytally.boxes import Detections
 from skytally.detectors import Detector
 from skytally.errors import ImageryError, ImageryWarning, InputError
-from skytally.imagery.opening import as_source, open_scene
+from skytally.imagery.opening import SceneSource, as_source, open_scene
 from skytally.imagery.raster import small_block_cache
 from skytally.imagery.scene import Scene
-from skytally.imagery.source import SceneSource
+from skytally.imagery.sources import drop_failed_tiles
 from skytally.options import RunOptions
 from skytally.pipeline.models import ModelSet
 from skytally.pipeline.resume import ProgressFile
@@ -154,6 +154,21 @@ class _Scheduler:
     open_scenes: deque[Scene] = field(default_factory=deque)
 
     def run(
+        self, sources: Sequence[SceneSource], workers: Workers
+    ) -> Iterator[SceneResult | FailedScene]:
+        """Each scene's result. A mosaic that a bad tile fails is run again, last, without it."""
+        again: list[SceneSource] = []
+        for source, result in zip(sources, self._run_once(sources, workers), strict=True):
+            parts = (
+                drop_failed_tiles(source, result.error) if isinstance(result, FailedScene) else []
+            )
+            again += parts
+            if not parts:
+                yield result
+        if again:
+            yield from self.run(again, workers)
+
+    def _run_once(
         self, sources: Sequence[SceneSource], workers: Workers
     ) -> Iterator[SceneResult | FailedScene]:
         steps = (step for source in sources for step in self._submit(source, workers))

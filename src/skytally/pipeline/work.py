@@ -87,9 +87,10 @@ def detect_uncapped(detector: Detector, images: Sequence[Image]) -> list[Detecti
     spec = detector.spec
     with nullcontext() if spec.concurrent else _one_at_a_time:
         outputs = detector(images)
-    cap = spec.max_detections or np.inf
     return [
-        _detect_in_parts(detector, image) if len(found) >= cap else _keep_counted(found, spec)
+        _detect_in_parts(detector, image)
+        if spec.is_full(len(found))
+        else _keep_counted(found, spec)
         for image, found in zip(images, outputs, strict=True)
     ]
 

@@ -15,7 +15,7 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
-from skytally.errors import InputError, OutputError
+from skytally.errors import InputError, OutputError, list_some
 from skytally.files.output import DRIVERS, driver_for, staged_file, write_features
 from skytally.options import PathLike
 from skytally.results.record import RECORD_KEY, SceneRecord, VehicleRecord, parse_record
@@ -70,9 +70,8 @@ class Vehicles:
         lines = []
         for scene in self.record.scenes if self.record else ():
             facts = [f"dated {scene.date} by {scene.date_source}"] if scene.date else []
-            if tiles := scene.tiles:
-                more = f" and {len(tiles) - 5:,} more" if len(tiles) > 5 else ""
-                facts.append(f"joins the tiles {', '.join(tiles[:5])}{more}")
+            if scene.tiles:
+                facts.append(f"joins the tiles {list_some(scene.tiles, 5)}")
             if scene.masks:
                 facts.append(f"masked by {', '.join(scene.masks)}")
             lines += [f"{scene.name}: {'; '.join(facts)}"] if facts else []
