@@ -30,6 +30,6 @@ def test_the_demo_counts_its_lots_on_arm(shared, tmp_path, openvino):
     [installed] = (tmp_path / "arm/site").glob("openvino-*.dist-info")
     assert installed.name.startswith(f"openvino-{OLDEST}.") or openvino == "openvino"
     with (tmp_path / "demo/zones.csv").open(encoding="utf-8-sig") as file:
-        rows = [(row["vehicles"], row["status"]) for row in csv.DictReader(file)]
+        rows = [(row["count"], row["status"]) for row in csv.DictReader(file)]
     assert rows == [("130", "ok"), ("34", "ok"), ("28", "ok")]
     shutil.rmtree(tmp_path / "arm")  # over a gigabyte, and pytest keeps its last three runs
