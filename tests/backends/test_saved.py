@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import skytally
 from skytally.boxes import Detections
 from skytally.datasets import ImageInfo
-from skytally.datasets.formats.results import read_predictions
+from skytally.datasets.formats.predictions import read_predictions
 from skytally.errors import InputError
 from skytally.results.vehicles import write_detections
 

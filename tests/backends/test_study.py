@@ -260,10 +260,10 @@ def test_the_small_study_keeps_val_out_of_training(shared):
     from skytally.studies.runs import plan_runs
 
     for run in plan_runs(read_study(STUDIES / "small.toml"), Path("out"))[:3]:
-        seen = [*run.material.train.images, *run.material.val.images]
+        seen = [*run.data.train.images, *run.data.val.images]
         assert {image.path.parent.name for image in seen} == {"train"}
         assert ({image.source for image in seen} == {"kompsat"}) == (run.case != "II")
-        assert {image.path.parent.name for image in run.material.test.images} == {"scenes"}
+        assert {image.path.parent.name for image in run.data.test.images} == {"scenes"}
 
 
 @pytest.mark.slow

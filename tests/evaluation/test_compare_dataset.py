@@ -12,7 +12,7 @@ from drawn import Bright, draw, lattice
 import skytally
 from skytally import Dataset, Detections
 from skytally.datasets import ImageInfo, write_dataset
-from skytally.datasets.labels import with_boxes
+from skytally.datasets.dataset import with_boxes
 from skytally.errors import DataWarning
 from skytally.report.latex import write_latex
 

@@ -15,10 +15,9 @@ from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo
 from skytally.detectors.builtin.model import ModelInfo
 from skytally.training.builtin import crops, images, loss, predict
-from skytally.training.builtin.images import slice_dataset, split_images
+from skytally.training.builtin.images import set_aside, slice_dataset, split_images
 from skytally.training.builtin.sensor import SensorSimulator
 from skytally.training.builtin.synthetic import synthesise
-from skytally.training.holdout import set_aside
 
 CPU = torch.device("cpu")
 seeds = st.integers(0, 2**32)

@@ -43,7 +43,7 @@ def study(
     check_free([folder / name for name in _FILES], overwrite or is_own, inputs)
     check_runs(plan, runs, device, overwrite)
     for run in runs:
-        for dataset in (run.material.val, *(each.test for each in run.tests.values())):
+        for dataset in (run.data.val, *(each.test for each in run.tests.values())):
             check_trainable(dataset)
     scorer = Scorer(plan, [finish_run(run, device, overwrite) for run in runs], device)
     tables = scorer.strategies(), scorer.matrix(), scorer.baseline(), scorer.runs()

@@ -12,7 +12,7 @@ from skytally.options import PathLike, TrainOptions, check_keywords, document_op
 from skytally.training.run import train_model
 
 if TYPE_CHECKING:
-    from skytally.training.validation import Validation
+    from skytally.training.builtin.predict import Validation
 
 
 @document_options(TrainOptions)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +28,6 @@ from skytally.boxes.suppression import (
 )
 from skytally.boxes.weighted import find_weighted_clusters
 from skytally.errors import InputError
-from skytally.options import PathLike
-from skytally.results.vehicles import Vehicles
-
-if TYPE_CHECKING:
-    import geopandas as gpd
-
-    Found: TypeAlias = PathLike | Vehicles | Detections | gpd.GeoDataFrame
-
 
 METHODS = ("nms", "soft-nms", "wbf", "vote")
 _GRID_TURN = np.tan(np.radians(5))

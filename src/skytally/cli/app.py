@@ -16,7 +16,6 @@ from skytally.cli import (
     dataset,
     evaluate,
     pansharpen,
-    study,
     train,
 )
 from skytally.cli.flags import Command
@@ -57,8 +56,8 @@ def build_app() -> typer.Typer:
         "fuse": count.fuse,
         "compare": evaluate.compare,
         "pansharpen": pansharpen.command,
-        "train": train.command,
-        "study": study.command,
+        "train": train.train,
+        "study": train.study,
     }
     for name, function in commands.items():
         app.command(name, cls=StrictCommand)(function)

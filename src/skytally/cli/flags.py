@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -24,17 +24,6 @@ Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Report = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="Also write a report with figures.")
 ]
-Matching = Annotated[
-    Literal["auto", "horizontal", "oriented", "distance"],
-    Option(
-        help="Match boxes to labels by horizontal or oriented IoU, or by the distance of their "
-        "centres. auto takes the most exact way that every file supports."
-    ),
-]
-Within = Annotated[
-    Path | None, Option(metavar="FILE", help="Polygons round the ground that was labelled.")
-]
-Overlays = Annotated[int, Option(metavar="N", min=0, max=200, help="Views of the worst mistakes.")]
 
 
 def add_flags(

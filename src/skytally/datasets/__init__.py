@@ -7,7 +7,7 @@ for them.
 from skytally.datasets.cdsi import consolidate
 from skytally.datasets.classes import map_classes
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo
-from skytally.datasets.pixels import load_image, open_pixels
+from skytally.datasets.images import load_image, open_pixels
 from skytally.datasets.read import read_dataset
 from skytally.datasets.splits import split_dataset
 from skytally.datasets.tiling import tile_dataset

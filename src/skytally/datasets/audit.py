@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.datasets.dataset import Dataset
-from skytally.datasets.headers import pixel_sides_m
-from skytally.datasets.labels import move_labels
+from skytally.datasets.dataset import Dataset, move_labels
+from skytally.datasets.images import pixel_sides_m
 from skytally.datasets.statistics import name_strata
 from skytally.errors import DataWarning, InputError
 from skytally.files.image_names import match_image_names
@@ -115,7 +114,7 @@ def keep_common_ground(checked: Dataset, reference: Dataset) -> tuple[Dataset, D
     for one, other in zip(twins, reference.images, strict=True):
         if one.width and other.width and (one.width, one.height) != (other.width, other.height):
             raise InputError(f"{one.name} has another size in {reference.name}. Label it as it is.")
-    reference = reference.renamed([image.name for image in twins])
+    reference = reference.rename_images([image.name for image in twins])
     checked = checked.keep_images(np.isin(range(len(checked.images)), shared))
     checked = replace(checked, images=twins)
     return _keep_on_ground_of(checked, reference), _keep_on_ground_of(reference, checked)

@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from skytally.datasets.classes import relabel
-from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo, drop_all
-from skytally.datasets.labels import with_boxes
-from skytally.datasets.read import drop_empty_labels, open_source, read_format
-from skytally.datasets.recognise import recognise_format
+from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo, drop_all, with_boxes
+from skytally.datasets.read import drop_empty_labels, open_source, read_format, recognise_format
 from skytally.datasets.source import DatasetFiles, read_text
 from skytally.datasets.splits import split_dataset
 from skytally.errors import InputError
@@ -155,7 +153,7 @@ def _read_part(
         )
     if listed is None:
         dataset = dataset.keep_images(dataset.label_counts > 0, "no objects of this setup")
-    dataset = dataset.renamed([f"{rules.folder}/{image.name}" for image in dataset.images])
+    dataset = dataset.rename_images([f"{rules.folder}/{image.name}" for image in dataset.images])
     drops = tuple(replace(drop, cause=f"{key}: {drop.cause}") for drop in dataset.dropped)
     return replace(dataset, name=key, dropped=drops, category_ids={}, supercategories={})
 

@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.boxes.geodesy import WGS84
-from skytally.datasets.dataset import Dataset, Drop, ImageInfo
-from skytally.datasets.labels import MODEL, MODEL_LABELLED
+from skytally.datasets.dataset import MODEL, MODEL_LABELLED, Dataset, Drop, ImageInfo
 from skytally.datasets.write import WRITERS, fill_folder, point_to_output, save_rgb, staged_dataset
 from skytally.errors import DataWarning, ImageryError, InputError
 from skytally.imagery.grid import Grid, PixelBlock, Rect

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skytally.datasets.dataset import Dataset
-from skytally.datasets.pixels import cut_example
+from skytally.datasets.images import cut_example
 from skytally.datasets.source import load_json
 from skytally.errors import DataWarning, InputError, ModelError, SkytallyError, require
 from skytally.options import EmbedOptions

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from skytally.boxes.detections import Floats
-from skytally.datasets.dataset import Dataset, ImageInfo
-from skytally.datasets.labels import MODEL, horizontal_boxes
+from skytally.datasets.dataset import MODEL, Dataset, ImageInfo, horizontal_boxes
 from skytally.datasets.tiling import origin_of
 from skytally.errors import InputError
 

@@ -11,9 +11,16 @@ import numpy as np
 
 from skytally.boxes.detections import Floats
 from skytally.boxes.neighbours import expand_ranges
-from skytally.datasets.dataset import Crop, Dataset, Drop, ImageInfo
-from skytally.datasets.headers import pixel_sides_m
-from skytally.datasets.labels import horizontal_boxes, move_labels, with_boxes
+from skytally.datasets.dataset import (
+    Crop,
+    Dataset,
+    Drop,
+    ImageInfo,
+    horizontal_boxes,
+    move_labels,
+    with_boxes,
+)
+from skytally.datasets.images import pixel_sides_m
 from skytally.errors import InputError
 from skytally.options import TileOptions, document_options
 

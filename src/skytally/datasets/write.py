@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.formats import coco, dota, vme, yolo
 from skytally.datasets.formats.records import SIDECAR
-from skytally.datasets.headers import is_plain_picture
-from skytally.datasets.pixels import limit_raster_cache, open_pixels
+from skytally.datasets.images import is_plain_picture, limit_raster_cache, open_pixels
 from skytally.datasets.source import leaves_dataset
 from skytally.errors import InputError, OutputError
 from skytally.files.output import check_free, staged_file, staged_folder
@@ -126,7 +125,7 @@ def fill_folder(dataset: Dataset, folder: Path, format: str, image_files: str = 
         image_files != "none" and image.path is not None and not is_plain_picture(image)
         for image in dataset.images
     ]
-    dataset = dataset.renamed(_file_names(dataset, drawn, flat=format != "coco"))
+    dataset = dataset.rename_images(_file_names(dataset, drawn, flat=format != "coco"))
     writer = WRITERS[format]
     if image_files != "none":
         places = [folder / writer.image_place(image) for image in dataset.images]

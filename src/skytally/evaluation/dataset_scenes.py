@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skytally.datasets import Dataset, ImageInfo
-from skytally.datasets.read import open_source
-from skytally.datasets.recognise import recognise_format
+from skytally.datasets.read import open_source, recognise_format
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.ground_truth import Truth
 from skytally.files.image_names import match_image_names, stem_of
@@ -44,7 +43,7 @@ def list_dataset_scenes(
     """
     if options.mosaic:
         raise InputError("A dataset's images are scored one by one. Leave out --mosaic.")
-    images = list((dataset if split is None else dataset.asked_split(split)).images)
+    images = list((dataset if split is None else dataset.require_split(split)).images)
     stems = Counter(stem_of(image.name) for image in dataset.images)
     if scenes is None or _is_same_path(_only(scenes), truth):
         pairs = [(image, as_scene(image, image.stem)) for image in _pick_held_out(images)]

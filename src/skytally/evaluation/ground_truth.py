@@ -19,11 +19,9 @@ from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.boxes.groups import rows_by_value
 from skytally.datasets import Dataset, ImageInfo, read_dataset
-from skytally.datasets.headers import pixel_sides_m
-from skytally.datasets.labels import as_horizontal
-from skytally.datasets.read import open_source
-from skytally.datasets.recognise import recognise_format
-from skytally.datasets.units import image_positions
+from skytally.datasets.dataset import as_horizontal
+from skytally.datasets.images import image_positions, pixel_sides_m
+from skytally.datasets.read import open_source, recognise_format
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.alignment import choose_match
 from skytally.evaluation.box_metrics import BoxScores

@@ -13,10 +13,9 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets import ImageInfo, map_classes
-from skytally.datasets.formats.results import is_in_pixels, read_predictions
-from skytally.datasets.headers import read_header
+from skytally.datasets.formats.predictions import is_in_pixels, read_predictions
+from skytally.datasets.images import image_positions, read_header
 from skytally.datasets.read import open_source
-from skytally.datasets.units import image_positions
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.alignment import check_one_date
 from skytally.evaluation.box_metrics import BoxScores
@@ -66,7 +65,7 @@ def limit_truth(truth: GroundTruth, options: BoxOptions) -> tuple[GroundTruth, S
             dataset = map_classes(dataset, options.class_map)
         if (split := options.split) is not None:
             dataset = replace(
-                dataset.asked_split(split), name=f"the {split} split of {dataset.name}"
+                dataset.require_split(split), name=f"the {split} split of {dataset.name}"
             )
         return GroundTruth(dataset), dataset.images
     if options.split or options.class_map or options.image_size:

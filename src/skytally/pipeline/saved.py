@@ -17,7 +17,11 @@ from skytally.boxes.detections import add_ground_sizes, are_vehicle_sized
 from skytally.boxes.geodesy import reproject
 from skytally.boxes.groups import Indices, number_items, rows_of_groups
 from skytally.boxes.overlap import PICTURE_COLUMNS
-from skytally.datasets.formats.results import Results, is_in_pixels, read_results
+from skytally.datasets.formats.predictions import (
+    PixelPredictions,
+    is_in_pixels,
+    read_pixel_predictions,
+)
 from skytally.detectors.classes import counted_classes
 from skytally.detectors.load import named_paths
 from skytally.errors import InputError
@@ -47,25 +51,25 @@ class SavedVehicles:
             raise InputError(f"{missing[0]} does not exist.")
         self.name = paths[0].stem if paths else "detections"
         self._label = str(paths[0]) if paths else "detections"
-        self._in_pixels: Results | None = None
+        self._in_pixels: PixelPredictions | None = None
         if paths and is_in_pixels(paths[0]):
-            self._in_pixels = read_results(paths[0], None, paths[1] if paths[1:] else None)
-            self._found, self._record = self._in_pixels.found, None
+            self._in_pixels = read_pixel_predictions(
+                paths[0], None, paths[1] if paths[1:] else None
+            )
+            self._found, self.record = self._in_pixels.found, None
             names, name_of_box = self._in_pixels.images, self._in_pixels.image
         else:
             vehicles = load_vehicles(paths[0] if paths else source)
-            self._found, self._record = vehicles.detections, vehicles.record
+            self._found, self.record = vehicles.detections, vehicles.record
             names, name_of_box = _number_scene_names(self._found)
         rows = dict(zip(names, rows_of_groups(name_of_box, len(names)), strict=True))
         self._unnamed = rows.pop("", np.empty(0, np.intp))
         self._rows: dict[str, Indices] = rows
-        recorded_conf = self._record.conf if self._record else None
+        recorded_conf = self.record.conf if self.record else None
         own_conf = (0.0 if every_score else USUAL_CONF) if recorded_conf is None else recorded_conf
         self.conf = own_conf if options.conf is None else options.conf
         self._classes = counted_classes(self._found.classes, options.classes, self.name)
-        self._recorded = (
-            {scene.name: scene for scene in self._record.scenes} if self._record else {}
-        )
+        self._recorded = {scene.name: scene for scene in self.record.scenes} if self.record else {}
         if self._recorded:
             self._file_under_recorded_names()
 
@@ -80,8 +84,8 @@ class SavedVehicles:
         self._scenes_without_boxes: list[str] = []
         self._claims = np.full(len(self._unnamed), None, object)
         self._was_used = False
-        if self._record is not None:
-            counted = self._record.zones
+        if self.record is not None:
+            counted = self.record.zones
             if counted is not None and (zones is None or set(zones) - set(counted)):
                 raise InputError(
                     f"{self._label} holds only the vehicles of the zones and rule that it was "
@@ -102,7 +106,7 @@ class SavedVehicles:
         if not surveyed.was_read:
             return replace(surveyed, vehicles=Detections.empty(self._classes, scene.crs))
         names, ground = self._own_names.get(scene.name, []), surveyed.ground
-        if self._record is not None:
+        if self.record is not None:
             recorded = self._identify(scene, names)
             names = [recorded.name]
             masked = shapely.get_parts(shapely.from_wkb(recorded.masked))
@@ -124,7 +128,7 @@ class SavedVehicles:
 
     def finish(self) -> None:
         """A vector file with no record must have vehicles on the scenes that it is used for."""
-        if self._record is not None or self._in_pixels or not len(self._found):
+        if self.record is not None or self._in_pixels or not len(self._found):
             return
         if self._scenes_without_boxes or not self._was_used:
             raise InputError(

@@ -19,7 +19,7 @@ from skytally.boxes.detections import Floats
 from skytally.datasets import Dataset
 from skytally.datasets.cdsi import SMALL_PX2
 from skytally.datasets.dataset import SPLITS
-from skytally.datasets.pixels import cut_example
+from skytally.datasets.images import cut_example
 from skytally.datasets.statistics import box_sides_px, image_centres, lengths_m
 from skytally.errors import DataWarning, InputError
 from skytally.files.tables import write_csv

@@ -113,7 +113,7 @@ def _read_with_splits(member: StudyDataset, seed: int) -> Dataset:
             message = f"The hold_out images of {member.name} are not used at all, as it has a val."
             warnings.warn(message, DataWarning, stacklevel=2)
         val = _read(member, member.val)
-        parts["val"] = val.renamed([f"val/{image.name}" for image in val.images])
+        parts["val"] = val.rename_images([f"val/{image.name}" for image in val.images])
     if not member.test:
         parts["test"] = whole.split("test")
     if lacking := [

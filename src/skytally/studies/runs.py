@@ -42,7 +42,7 @@ class StudyRun:
     model: StudyModel
     case: str
     trained_on: str
-    material: TrainingSet
+    data: TrainingSet
     tests: Mapping[str, TrainingSet]
     start: StudyRun | None = None
 
@@ -53,7 +53,7 @@ class StudyRun:
     @property
     def settings(self) -> dict[str, Any]:
         own = {**self.model.settings, **self.model.when.get(self.case, {})}
-        return {"seed": self.material.seed, **own}
+        return {"seed": self.data.seed, **own}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class StudyRun:
             "arch": self.model.arch,
             "settings": self.settings,
             "start": self.start.identity if self.start else init,
-            "data": [digest(self.material.train), digest(self.material.val)],
+            "data": [digest(self.data.train), digest(self.data.val)],
         }
 
     def read_record(self) -> Any:
@@ -78,7 +78,7 @@ class StudyRun:
 
 
 @dataclass(frozen=True)
-class Trained:
+class FinishedRun:
     run: StudyRun
     model: Path
     minutes: float
@@ -141,8 +141,8 @@ def check_runs(study: Study, runs: Sequence[StudyRun], device: str, overwrite: b
         if find_finished(run):
             continue
         check_run_folder(run.folder, arch, overwrite or bool(record), inputs)
-        check_trainable(run.material.train)
-        check_trainable(run.material.val)
+        check_trainable(run.data.train)
+        check_trainable(run.data.val)
         if arch == "builtin":
             from skytally.training.builtin.recipe import make_recipe
 
@@ -153,20 +153,20 @@ def check_runs(study: Study, runs: Sequence[StudyRun], device: str, overwrite: b
             fetch_backbone(settings.backbone)
 
 
-def find_finished(run: StudyRun) -> Trained | None:
+def find_finished(run: StudyRun) -> FinishedRun | None:
     record = run.read_record()
     if not record or not record["model"] or record["identity"] != run.identity:
         return None
     model = run.folder / record["model"]
-    return Trained(run, model, record["minutes"], record["device"]) if model.exists() else None
+    return FinishedRun(run, model, record["minutes"], record["device"]) if model.exists() else None
 
 
-def finish_run(run: StudyRun, device: str, overwrite: bool) -> Trained:
+def finish_run(run: StudyRun, device: str, overwrite: bool) -> FinishedRun:
     """Train or resume the run, and first the one that it starts from, unless that is done."""
     if finished := find_finished(run):
         return finished
     init = finish_run(run.start, device, overwrite).model if run.start else run.model.init
-    data, earlier = run.material, run.read_record()
+    data, earlier = run.data, run.read_record()
     options = TrainOptions(
         arch=run.model.arch,
         init=init or "scratch",
@@ -188,4 +188,4 @@ def finish_run(run: StudyRun, device: str, overwrite: bool) -> Trained:
         model, _, _ = train_model(data.train, run.folder, options, overwrite=True)
     minutes = round((time.monotonic() - started) / 60, 1)
     run.write_record(model=model.name, minutes=minutes, device=device)
-    return Trained(run, model, minutes, device)
+    return FinishedRun(run, model, minutes, device)

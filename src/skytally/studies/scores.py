@@ -15,8 +15,7 @@ from skytally.boxes import Detections
 from skytally.boxes.fusion import fuse_detections
 from skytally.datasets import Dataset
 from skytally.datasets.cdsi import car_classes
-from skytally.datasets.headers import pixel_sides_m, read_header
-from skytally.datasets.units import image_positions
+from skytally.datasets.images import image_positions, pixel_sides_m, read_header
 from skytally.detectors.load import load_detector
 from skytally.errors import InputError
 from skytally.evaluation.box_metrics import BOX_KEYS
@@ -33,7 +32,7 @@ from skytally.pipeline.run import find_vehicles
 from skytally.results.scene import Shapes
 from skytally.studies.data import digest
 from skytally.studies.file import STRATEGIES, Study
-from skytally.studies.runs import Trained
+from skytally.studies.runs import FinishedRun
 from skytally.zones.read import read_zones
 
 _LEAST_CONF = 0.02
@@ -45,7 +44,7 @@ class Scorer:
     """Each public method gives one table of a study."""
 
     study: Study
-    trained: Sequence[Trained]
+    trained: Sequence[FinishedRun]
     device: str
 
     def strategies(self) -> pd.DataFrame:
@@ -54,10 +53,10 @@ class Scorer:
         for strategy in STRATEGIES if self.study.strategies else ():
             models = {t.run.model.name: t for t in self.trained if t.run.case == strategy}
             conf = {name: self._choose_conf(trained) for name, trained in models.items()}
-            for test, material in next(iter(models.values())).run.tests.items():
-                truth = _as_truth(material.test)
-                zones = _zones_in_pixels(truth, material.zones)
-                found = {name: self._predict(t, material.test) for name, t in models.items()}
+            for test, data in next(iter(models.values())).run.tests.items():
+                truth = _as_truth(data.test)
+                zones = _zones_in_pixels(truth, data.zones)
+                found = {name: self._predict(t, data.test) for name, t in models.items()}
                 sure = {name: boxes[boxes.score >= conf[name]] for name, boxes in found.items()}
                 head = {"strategy": strategy, "test": test}
                 for name in models:
@@ -78,11 +77,11 @@ class Scorer:
             if not self.study.matrix or run.case not in self.study.matrix.setups:
                 continue
             cars = car_classes(run.trained_on) if run.case == "original" else ("car",)
-            for test, material in run.tests.items():
-                found = self._predict(trained, material.test)
+            for test, data in run.tests.items():
+                found = self._predict(trained, data.test)
                 names = [name for name in found.classes if name.lower() in map(str.lower, cars)]
                 boxes = (
-                    GroundTruth(material.test)
+                    GroundTruth(data.test)
                     .score(found.with_classes(names or ["car"]), "horizontal", one_class=True)
                     .overall
                 )
@@ -96,7 +95,7 @@ class Scorer:
         for trained in self.trained:
             run = trained.run
             if (run.trained_on, run.case) == (wanted, "original"):
-                test = run.material.test
+                test = run.data.test
                 scores = GroundTruth(test).score(
                     self._predict(trained, test), "horizontal", one_class=False
                 )
@@ -110,9 +109,9 @@ class Scorer:
             {
                 "run": trained.run.name,
                 "arch": trained.run.model.arch,
-                "images": len(trained.run.material.train.images),
-                "labels": len(trained.run.material.train.labels),
-                "val_labels": len(trained.run.material.val.labels),
+                "images": len(trained.run.data.train.images),
+                "labels": len(trained.run.data.train.labels),
+                "val_labels": len(trained.run.data.val.labels),
                 "device": trained.device,
                 "minutes": trained.minutes,
                 "settings": ", ".join(f"{k}={v}" for k, v in trained.run.settings.items()),
@@ -120,14 +119,14 @@ class Scorer:
             for trained in self.trained
         )
 
-    def _choose_conf(self, trained: Trained) -> float:
+    def _choose_conf(self, trained: FinishedRun) -> float:
         if self.study.conf:
             return self.study.conf
-        val = trained.run.material.val
+        val = trained.run.data.val
         scores = _as_truth(val).score(self._predict(trained, val), "distance", one_class=True)
         return scores.best_f1_threshold(_THRESHOLDS)
 
-    def _predict(self, trained: Trained, dataset: Dataset) -> Detections:
+    def _predict(self, trained: FinishedRun, dataset: Dataset) -> Detections:
         """Boxes of every class on labelled ground, in pixels. They are kept beside the model."""
         merge, gsd_m = self.study.merge, self.study.model_gsd_m
         key = [sha256_of(trained.model)[:16], digest(dataset), merge, *([gsd_m] if gsd_m else [])]

@@ -184,7 +184,7 @@ def cut_tiles(train: Dataset, val: Dataset | None, settings: OutsideSettings) ->
     for split, tiles in splits.items():
         if not len(tiles.labels):
             raise InputError(f"The {split} split has no labels. Label more ground, or give --val.")
-        tiles = tiles.renamed([f"{split}-{image.name}" for image in tiles.images])
+        tiles = tiles.rename_images([f"{split}-{image.name}" for image in tiles.images])
         images = tuple(replace(image, split=split, id=None) for image in tiles.images)
         parts.append(replace(tiles, images=images, category_ids={}))
     taught, checked = ({p.classes[n] for n in np.unique(p.labels.class_id)} for p in parts)

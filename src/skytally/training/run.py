@@ -13,7 +13,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, read_dataset
-from skytally.datasets.headers import read_header
+from skytally.datasets.images import read_header
 from skytally.datasets.source import Listing
 from skytally.detectors.classes import counted_classes
 from skytally.errors import DataWarning, ImageryError, InputError, OutputError, require
@@ -24,7 +24,7 @@ from skytally.runtime import check_device
 from skytally.training.outside import WORK_FOLDER, train_outside
 
 if TYPE_CHECKING:
-    from skytally.training.validation import Validation
+    from skytally.training.builtin.predict import Validation
 
 
 _BUILTIN_FILES = "model.onnx", "model.safetensors", "curves.png", "checkpoint.pt"

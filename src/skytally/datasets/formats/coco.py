@@ -19,10 +19,19 @@ from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
 from skytally.boxes.groups import Indices, number_runs
-from skytally.datasets.dataset import Dataset, Drop, ImageInfo, drop_all
+from skytally.datasets.dataset import (
+    MODEL,
+    MODEL_LABELLED,
+    Dataset,
+    Drop,
+    ImageInfo,
+    drop_all,
+    horizontal_boxes,
+    is_turned,
+    with_boxes,
+)
 from skytally.datasets.formats.records import FORMAT_VERSION, from_record, to_record
-from skytally.datasets.headers import read_header
-from skytally.datasets.labels import MODEL, MODEL_LABELLED, horizontal_boxes, is_turned, with_boxes
+from skytally.datasets.images import read_header
 from skytally.datasets.source import (
     VERSION_KEY,
     DatasetFiles,
@@ -135,7 +144,7 @@ def read(source: DatasetFiles) -> Dataset:
         raise InputError(f"{source.path} is not COCO: it needs `images` and `annotations`.")
     names = [image.name for part in parts for image in part.images]
     if len(set(names)) < len(names):
-        parts = [p.renamed([f"{p.name}/{image.name}" for image in p.images]) for p in parts]
+        parts = [p.rename_images([f"{p.name}/{image.name}" for image in p.images]) for p in parts]
     dataset = Dataset.concat(parts, source.name) if parts[1:] else parts[0]
     others = [str(source.relative(path)) for path, part in files.items() if not part]
     return replace(dataset, name=source.name).add_drops(

@@ -13,7 +13,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets.dataset import Dataset, Drop, ImageInfo, Kind
-from skytally.datasets.headers import read_header
+from skytally.datasets.images import read_header
 from skytally.datasets.source import DatasetFiles
 from skytally.errors import InputError
 

@@ -14,10 +14,9 @@ import numpy as np
 import shapely
 
 from skytally.boxes.detections import LONGEST_VEHICLE_M, Detections
-from skytally.datasets.dataset import Dataset, Drop, ImageInfo, drop_all
+from skytally.datasets.dataset import MODEL, MODEL_LABELLED, Dataset, Drop, ImageInfo, drop_all
 from skytally.datasets.gis_labels import AREA_CLASSES, GisLabels, ImageScene, read_gis_labels
-from skytally.datasets.headers import pixel_sides_m, read_header
-from skytally.datasets.labels import MODEL, MODEL_LABELLED
+from skytally.datasets.images import pixel_sides_m, read_header
 from skytally.datasets.rings import contains_points, to_rings
 from skytally.datasets.source import NEAR_LABELS, DatasetFiles, find_split_word
 from skytally.errors import DataWarning, InputError

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from skytally.datasets.dataset import Dataset, ImageInfo
-from skytally.datasets.labels import MODEL
+from skytally.datasets.dataset import MODEL, Dataset, ImageInfo
 from skytally.datasets.source import VERSION_KEY, load_json
 from skytally.errors import InputError
 

@@ -9,11 +9,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from skytally.datasets.dataset import Dataset, ImageInfo
+from skytally.datasets.dataset import Dataset, ImageInfo, with_boxes
 from skytally.datasets.formats import coco
 from skytally.datasets.formats.collector import Collector
 from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
-from skytally.datasets.labels import with_boxes
 from skytally.datasets.source import DatasetFiles, find_split_word, read_text, split_label_lines
 
 CLASSES = ("Car", "Bus", "Truck")

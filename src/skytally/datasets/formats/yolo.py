@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
+from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo, horizontal_boxes
 from skytally.datasets.formats.collector import Collector, box_corners
 from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
-from skytally.datasets.labels import horizontal_boxes
 from skytally.datasets.source import (
     NUMBER,
     DatasetFiles,

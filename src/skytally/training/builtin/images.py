@@ -16,19 +16,16 @@ from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, open_pixels
-from skytally.datasets.dataset import Crop
-from skytally.datasets.headers import pixel_sides_m
-from skytally.datasets.labels import MODEL
-from skytally.datasets.pixels import area_mask
+from skytally.datasets.dataset import MODEL, Crop
+from skytally.datasets.images import area_mask, pixel_sides_m
 from skytally.datasets.tiling import origin_of
 from skytally.detectors.builtin.decode import LARGE_M
 from skytally.progress import progress_bar
 from skytally.runtime import usable_cores
-from skytally.training.holdout import set_aside
 
 LABEL = np.dtype(
     [(name, np.float32) for name in ("x", "y", "length", "width", "angle", "large", "strength")]
@@ -283,3 +280,29 @@ def _keep_blocks(image: TrainingImage, blocks: NDArray[np.bool_]) -> TrainingIma
     pixels[~blocks.repeat(_BLOCK_PX, 0).repeat(_BLOCK_PX, 1)[:rows, :columns], 3] = 255
     x, y = (centres(image.labels) // _BLOCK_PX).astype(int).T
     return replace(image, pixels=pixels, labels=image.labels[blocks[y, x]])
+
+
+_SHARE = 0.15
+_ENOUGH_VEHICLES = 3000
+
+
+def set_aside(vehicles: ArrayLike, seed: int) -> NDArray[np.bool_]:
+    """Which units (scenes, or blocks of ground) to validate on, given each one's vehicles.
+
+    They hold about 15% of the vehicles, and a like share of the empty units. If at least two
+    units hold vehicles, both sides get some; otherwise none is set aside.
+    """
+    counts = np.asarray(vehicles)
+    aside, filled = np.zeros(len(counts), bool), np.flatnonzero(counts)
+    if len(filled) < 2:
+        return aside
+    rng = np.random.default_rng(seed)
+    wanted, taken = min(_SHARE * counts.sum(), _ENOUGH_VEHICLES), 0
+    for unit in rng.permutation(filled):
+        if taken < wanted and taken + counts[unit] <= 1.7 * wanted:
+            aside[unit], taken = True, taken + counts[unit]
+    if not taken:
+        aside[filled[counts[filled].argmin()]] = True
+    empty = rng.permutation(np.flatnonzero(counts == 0))
+    aside[empty[: int(len(empty) * wanted / counts.sum())]] = True
+    return aside

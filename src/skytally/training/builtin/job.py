@@ -37,6 +37,7 @@ from skytally.training.builtin.images import (
     split_images,
 )
 from skytally.training.builtin.predict import (
+    Validation,
     choose_threshold,
     fill_in_outlines,
     find,
@@ -46,7 +47,6 @@ from skytally.training.builtin.predict import (
 from skytally.training.builtin.recipe import TrainingRecipe, make_recipe
 from skytally.training.builtin.record import TrainingRecord, draw_curve
 from skytally.training.builtin.stages import TrainingStages
-from skytally.training.validation import Validation
 
 MODEL = "model.onnx"
 _SCRATCH_CONF = 0.35

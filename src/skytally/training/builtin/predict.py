@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -27,7 +28,6 @@ from skytally.training.builtin.images import (
     outlines,
 )
 from skytally.training.builtin.loop import mixed_precision
-from skytally.training.validation import Validation
 
 MATCH_M = 2.0
 """A vehicle is found if a detection's centre is this near to its own."""
@@ -119,3 +119,20 @@ def score_at(scores: BoxScores, conf: float) -> Validation:
     metrics = scores.at(conf)
     f1, precision, recall = np.nan_to_num([metrics.f1, metrics.precision, metrics.recall]).round(4)
     return Validation(conf, float(f1), float(precision), float(recall), int(metrics.labels))
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A threshold, and the scores at it on the validation ground."""
+
+    conf: float
+    f1: float
+    precision: float
+    recall: float
+    vehicles: int
+
+    def __str__(self) -> str:
+        return (
+            f"F1 {self.f1:.3f} (precision {self.precision:.3f}, recall {self.recall:.3f}) "
+            f"at a threshold of {self.conf:g}"
+        )

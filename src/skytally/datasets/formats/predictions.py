@@ -49,7 +49,7 @@ def read_predictions(
         pictures: The images. A prediction for any other is an error.
         categories: Class names by COCO id. YOLO's class numbers count through them in order.
     """
-    saved = read_results(Path(path), categories)
+    saved = read_pixel_predictions(Path(path), categories)
     known = {str(picture.id): picture for picture in pictures if picture.id is not None}
     unknown = [image for image in saved.images if not (saved.by_id and image in known)]
     named = dict(
@@ -68,7 +68,7 @@ def read_predictions(
 
 
 @dataclass(frozen=True)
-class Results:
+class PixelPredictions:
     """Boxes in the order of their file, with the ids or names of their images."""
 
     found: Detections
@@ -85,9 +85,9 @@ class Results:
         return replace(found, corners=found.corners * sizes[:, None]) if self.normalised else found
 
 
-def read_results(
+def read_pixel_predictions(
     path: Path, categories: Mapping[int, str] | None, index: Path | None = None
-) -> Results:
+) -> PixelPredictions:
     try:
         if path.suffix.lower() == ".json":
             saved = _read_coco(path, categories, index)
@@ -104,7 +104,9 @@ def read_results(
     return saved
 
 
-def _read_coco(path: Path, categories: Mapping[int, str] | None, index: Path | None) -> Results:
+def _read_coco(
+    path: Path, categories: Mapping[int, str] | None, index: Path | None
+) -> PixelPredictions:
     content = load_json(path, list[CocoAnnotation] | CocoFile)
     rows = content if isinstance(content, list) else content.annotations
     if rows is None:
@@ -126,7 +128,7 @@ def _read_coco(path: Path, categories: Mapping[int, str] | None, index: Path | N
     found = found.with_classes(list(dict.fromkeys(names.values())) or sorted(kinds) or ["vehicle"])
     files = {str(entry["id"]): entry["file_name"] for entry in lists.images or ()}
     named = [files.get(key, key) for key in images]
-    return Results(found, named, image, by_id=not files, listed=list(files.values()))
+    return PixelPredictions(found, named, image, by_id=not files, listed=list(files.values()))
 
 
 def _coco_boxes(rows: list[CocoAnnotation], kind: Any, names: list[str]) -> Detections:
@@ -140,7 +142,7 @@ def _coco_boxes(rows: list[CocoAnnotation], kind: Any, names: list[str]) -> Dete
     return Detections.from_xyxy(xyxy, score, kind, names)
 
 
-def _read_yolo(path: Path, names: list[str]) -> Results:
+def _read_yolo(path: Path, names: list[str]) -> PixelPredictions:
     nested = sorted(path.glob(f"labels/**/{_TEXT_FILES}"))
     texts = [path] if path.is_file() else nested or sorted(path.glob(_TEXT_FILES))
     files = [f for f in texts if f.name.lower() not in _NAME_FILES and not f.name.startswith("._")]
@@ -158,7 +160,7 @@ def _read_yolo(path: Path, names: list[str]) -> Results:
         names = ["vehicle"] if set(seen) <= {0} else list(map(str, seen))
     image = np.repeat(np.arange(len(files)), list(map(len, tables)))
     found = Detections.from_corners(corners, score, kind, names)
-    return Results(found, [file.name for file in files], image, normalised=True)
+    return PixelPredictions(found, [file.name for file in files], image, normalised=True)
 
 
 def _yolo_rows(file: Path) -> Any:
