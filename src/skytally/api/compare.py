@@ -165,7 +165,7 @@ def _run(
     conf: float,
 ) -> ModelRun:
     """Search whole scenes; or only the `zones`, for the vehicles that `count` kept in them."""
-    is_cut = any(each.record and each._record.zones is not None for each in models.saved)
+    is_cut = any(each.record and each.record.zones is not None for each in models.saved)
     start = time.perf_counter()
     results, _ = find_vehicles(sources, models, options, zones if is_cut else None)
     if network := models.only_detector:
