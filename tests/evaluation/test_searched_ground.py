@@ -1,6 +1,7 @@
 """Ground that was not searched, seen or labelled is neither empty nor missed."""
 
 import json
+from itertools import permutations
 from types import SimpleNamespace
 
 import geopandas as gpd
@@ -96,12 +97,14 @@ def test_a_label_added_in_a_gis_counts(site):
     assert skytally.compare(site.scene, [Bright()], truth=labels).tables["models"]["f1"][0] == 1
 
 
-def test_a_file_of_0_2_0_needs_its_zones(site, tmp_path):
+def test_a_file_of_0_2_0_or_an_export_needs_its_zones(site, tmp_path):
     site.counts.vehicles.save(old := tmp_path / "old.gpkg")
     frame = gpd.read_file(old)
     record = json.dumps({"scenes": ["site"], "zones": site.counts.vehicles.record.zones})
     frame.to_file(old, layer_metadata={"skytally": record})
-    for sides in ((old, site.labels), (site.labels, old)):
+    frame[["scene", "class", "zone", "length_m", "width_m", "geometry"]].to_file(tmp_path / "a.shp")
+    files = old, tmp_path / "a.shp", site.counts.vehicles.detections
+    for sides in (pair for file in files for pair in permutations([file, site.labels])):
         with pytest.raises(InputError, match="give the zones with --within"):
             tally(*sides)
         assert tally(*sides, within=site.west) == (50, 0, 0)

@@ -58,7 +58,7 @@ def calibrate(
         zones: Five or more, with the true counts in a `reference` column.
         truth: The labels of three or more scenes. The interval is then fitted to zones cut from
             them at random, by `seed`; the threshold stays, and `zones` only check the result.
-            With `conf`, too, only the interval is fitted.
+        options: Those below. With `conf`, only the interval is fitted.
     """
     check_keywords(options, ImageryOptions, ModelOptions, RunOptions)
     if zones is None and truth is None:
@@ -66,7 +66,7 @@ def calibrate(
     imagery, settings = ImageryOptions.pick(options), ModelOptions.pick(options)
     reading = ZoneOptions(zone_field=zone_field, zones_crs=zones_crs, layer=layer)
     lots = load_zones(zones, reading, in_pixels=are_plain_images(scenes, imagery))
-    if lots is not None and read_zone_references(lots).isna().all():
+    if lots is not None and read_zone_references(lots).isna().all() and truth is None:
         raise InputError("The zones have no `reference` column, or an empty one. Add your counts.")
     labels = None if truth is None else read_ground_truth(truth)
     if labels and labels.dataset and imagery.mosaic is None:
@@ -89,7 +89,8 @@ def calibrate(
     elif fits_threshold:
         counted = [result.vehicles for result in find_vehicles(sources, models, *run)[0]]
 
-    known = None if lots is None else find_reference_zones(results, lots)
+    labels = labels and labels.lay_on_scenes(results)
+    known = None if lots is None else find_reference_zones(results, lots, labels)
     rows = None if known is None else fitting.tabulate_counts(known, counted)
     if labels:
         interval, checks = fitting.fit_to_labels(results, labels, rows, seed)

@@ -27,6 +27,7 @@ from skytally.evaluation.reference_zones import (
     outline_scored,
 )
 from skytally.evaluation.selection import choose_best, damped_error
+from skytally.options import ZoneOptions
 from skytally.results.scene import SceneResult, Shapes
 from skytally.zones.assignment import assign_vehicles
 from skytally.zones.table import score_uncertainty
@@ -59,7 +60,7 @@ def check_enough_zones(zones: int) -> None:
 def tabulate_counts(zones: ReferenceZones, found: PerScene) -> pd.DataFrame:
     """The zones that have a reference, as they are counted with these vehicles."""
     counts = pd.concat(map(_count_for_interval, found, zones.shapes), ignore_index=True)
-    return zones.table.assign(**counts)
+    return zones.table.assign(**counts, reference=zones.reference(ZoneOptions.assign))
 
 
 def fit_threshold(
@@ -144,7 +145,7 @@ def fit_to_labels(
     scenes: Sequence[SceneResult], truth: GroundTruth, given: pd.DataFrame | None, seed: int
 ) -> tuple[Interval, pd.DataFrame]:
     """Fit to zones that are cut from labelled scenes, and check on those and the `given` ones."""
-    cut = _count_cut_zones(scenes, truth.lay_on_scenes(scenes), np.random.default_rng(seed))
+    cut = _count_cut_zones(scenes, truth, np.random.default_rng(seed))
     tests = {"cut zones": cut}
     tests |= {f"cut zones that count {k}": cut[cut["count"].between(*v)] for k, v in _SIZES.items()}
     tests |= {} if given is None else {"the zones given": given}

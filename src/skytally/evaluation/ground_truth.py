@@ -208,7 +208,6 @@ def _is_dataset(path: PathLike) -> bool:
 def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> GroundTruth:
     from skytally.datasets.gis_labels import read_gis_labels
     from skytally.evaluation import labelled_ground as ground
-    from skytally.results.vehicles import load_vehicles
     from skytally.zones.read import read_zones
     from skytally.zones.zones import repair_shapes
 
@@ -216,14 +215,14 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
     areas, masks = [], []
     if isinstance(source, str | os.PathLike) or hasattr(source, "geometry"):
         drawn = read_gis_labels(source)
-        labels, record, is_zones_only = drawn.boxes, drawn.record, drawn.is_zones_only
+        record, is_zones_only = drawn.record, drawn.is_zones_only
+        labels = ground.fill_scene_names(drawn.boxes, record, name)
         for drop in drawn.dropped:
             ground.warn_unscored(drop.count, f"labels have {drop.cause}")
         areas = [(shape, labels.crs) for shape in repair_shapes(drawn.areas)]
         masks = [(shape, labels.crs) for shape in repair_shapes(drawn.masks)]
     else:
-        saved = load_vehicles(source)
-        labels, record = saved.detections, saved.record
+        labels, record = ground.load_boxes(source, name)
         is_zones_only = record is not None and record.zones is not None
     if within is not None:
         outlines = read_zones(within, in_pixels=labels.crs is None)
@@ -234,7 +233,6 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
     if is_zones_only and not areas:
         message = f"{name} holds only the vehicles in its zones, so no other ground is scored."
         warnings.warn(message, DataWarning, stacklevel=4)
-    labels = ground.fill_scene_names(labels, record, name)
     gsd_m = None if labels.crs else gsd_m
     return GroundTruth(labels, limits, gsd_m=gsd_m, is_zones_only=is_zones_only)
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -114,6 +114,19 @@ def find_searched_ground(record: VehicleRecord | None, source: str, needed: bool
 
 def tiles_of(scenes: Sequence[SceneRecord]) -> Tiles:
     return {scene.name: scene.tiles for scene in scenes if scene.tiles}
+
+
+def load_boxes(source: Any, name: str) -> tuple[Detections, VehicleRecord | None]:
+    """Vehicles with their record. Those of `count` that have lost it are known by their columns."""
+    from skytally.results.record import VehicleRecord
+    from skytally.results.vehicles import load_vehicles
+
+    saved = load_vehicles(source)
+    boxes, record = fill_scene_names(saved.detections, saved.record, name), saved.record
+    if record is None and {"scene", "zone", "length_m"} <= boxes.columns.keys():
+        is_zones_only = (boxes.columns["zone"] != boxes.columns["scene"]).any()
+        record = VehicleRecord((), zones=()) if is_zones_only else None
+    return boxes, record
 
 
 def fill_scene_names(boxes: Detections, record: VehicleRecord | None, source: str) -> Detections:

@@ -132,13 +132,11 @@ def _load(
         if is_in_pixels(source):
             return _read_pixel_file(Path(source), truth, images), None
     from skytally.evaluation import labelled_ground as ground
-    from skytally.results.vehicles import load_vehicles
 
-    saved = load_vehicles(source)
-    boxes = ground.fill_scene_names(saved.detections, saved.record, name)
+    boxes, record = ground.load_boxes(source, name)
     if not truth.dataset:
-        return boxes, saved.record
-    tiles = ground.tiles_of(saved.record.scenes if saved.record else ())
+        return boxes, record
+    tiles = ground.tiles_of(record.scenes if record else ())
     rows, parts = zip(*ground.group_by_image(boxes, images, tiles), strict=True)
     placed = len(np.unique(np.concatenate(rows)))
     if len(boxes) and not placed:
@@ -146,7 +144,7 @@ def _load(
     ground.warn_unscored(
         len(boxes) - placed, f"boxes of {name} are in no image of {truth.dataset.name}"
     )
-    return Detections.concat(parts), saved.record
+    return Detections.concat(parts), record
 
 
 def _read_pixel_file(path: Path, truth: GroundTruth, images: Sequence[ImageInfo]) -> Detections:
