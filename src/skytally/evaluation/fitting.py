@@ -16,6 +16,7 @@ from scipy import optimize, special
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.boxes.geodesy import metric_crs
+from skytally.boxes.groups import Indices
 from skytally.errors import InputError
 from skytally.evaluation.calibration import SHARPEST_GSD_M, Interval, Margin
 from skytally.evaluation.count_metrics import COUNT_KEYS, score_counts
@@ -59,7 +60,11 @@ def check_enough_zones(zones: int) -> None:
 
 def tabulate_counts(zones: ReferenceZones, found: PerScene) -> pd.DataFrame:
     """The zones that have a reference, as they are counted with these vehicles."""
-    counts = pd.concat(map(_count_for_interval, found, zones.shapes), ignore_index=True)
+    parts = []
+    for boxes, shapes in zip(found, zones.shapes, strict=True):
+        vehicle, zone = assign_vehicles(boxes, shapes)
+        parts.append(_count_for_interval(boxes[vehicle], zone, len(shapes)))
+    counts = pd.concat(parts, ignore_index=True)
     return zones.table.assign(**counts, reference=zones.reference(ZoneOptions.assign))
 
 
@@ -193,13 +198,19 @@ def _count_cut_zones(
         outline = shapely.make_valid(reproject_shapes(dense, image.crs, crs)[0])
         labels = truth.labels_on_map(image).to_crs(crs)
         shapes = cut_zones(outline, labels.centres, each, random)
-        rows = _count_for_interval(scene.vehicles.to_crs(crs), shapes)
-        rows = rows.assign(
-            scene=scene.name, area_m2=shapely.area(shapes), gsd_m=round(scene.gsd_m, 3)
+        found = scene.vehicles.to_crs(crs)
+        # Cut zones are no neighbours of one another, so a vehicle counts in all that hold it.
+        (zone, vehicle), (label_zone, _) = (
+            shapely.STRtree(shapely.points(side.centres)).query(shapes, "intersects")
+            for side in (found, labels)
         )
-        parts += (
-            [rows.assign(reference=count_in_shapes([labels], [shapes])[0])] if len(rows) else []
+        rows = _count_for_interval(found[vehicle], zone, len(shapes)).assign(
+            reference=np.bincount(label_zone, minlength=len(shapes)).astype(float),
+            scene=scene.name,
+            area_m2=shapely.area(shapes),
+            gsd_m=round(scene.gsd_m, 3),
         )
+        parts += [rows] if len(rows) else []
     if len(parts) < FEWEST_SCENES:
         raise InputError(
             f"--truth needs at least {FEWEST_SCENES} scenes with labelled ground, so that each can "
@@ -210,13 +221,12 @@ def _count_cut_zones(
     return cut
 
 
-def _count_for_interval(found: Detections, shapes: Shapes) -> pd.DataFrame:
-    vehicle, zone = assign_vehicles(found, shapes)
-    zones, is_large = len(shapes), (found.class_name == "large")[vehicle]
+def _count_for_interval(counted: Detections, zone: Indices, zones: int) -> pd.DataFrame:
+    """`counted` has a row for each vehicle and `zone` that it counts in."""
     columns = {
         "count": np.bincount(zone, minlength=zones),
-        "count_large": np.bincount(zone[is_large], minlength=zones),
-        "uncertainty": score_uncertainty(zone, found.score[vehicle], zones),
+        "count_large": np.bincount(zone[counted.class_name == "large"], minlength=zones),
+        "uncertainty": score_uncertainty(zone, counted.score, zones),
     }
     return pd.DataFrame(columns, dtype=float).assign(coverage=1.0)
 
