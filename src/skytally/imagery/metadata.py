@@ -6,7 +6,8 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import parse_qs, unquote
@@ -16,6 +17,7 @@ from skytally.imagery.dates import common_date, date_in_name, parse_date
 
 Json = dict[str, Any]
 
+_FACTS = attrgetter("date", "cloud_percent", "gsd_m", "off_nadir_deg", "bands")
 _MOST_SIDECAR_BYTES = 20_000_000
 _TILE_NUMBER = re.compile(r"(?:_(?:RGB|NED|P)(?=_R\d+C\d+$))?_R\d+C\d+")
 _MAXAR_SPECTRUM = ("c", "b", "g", "y", "r", "re", "n", "n2")
@@ -55,10 +57,11 @@ class Metadata:
 
     def __or__(self, other: Metadata) -> Metadata:
         """These facts, with the gaps filled from `other`."""
-        pairs = zip(astuple(self)[:-1], astuple(other), strict=False)
+        pairs = zip(_FACTS(self), _FACTS(other), strict=True)
         facts: list[Any] = [fallback if own is None else own for own, fallback in pairs]
         dated = self if self.date else other
-        return replace(Metadata(*facts), date_source=dated.date and dated.date_source)
+        facts.append(dated.date and dated.date_source)
+        return Metadata(*facts)
 
 
 def read_metadata(href: str, dataset: Any = None, known: Metadata | None = None) -> Metadata:

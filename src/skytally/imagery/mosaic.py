@@ -43,7 +43,8 @@ _ONE_PASS = timedelta(minutes=10)
 _CELL_M, _SAME_TONE = 0.6, 0.1
 """Pixels are compared in cells of this side, which differ by over this share of full brightness."""
 _LEAST_VEHICLE_M2 = 2.0
-_EDGE_SHARE, _EDGE_DIFFERENCE = 1 / 3, 0.02
+"""A smaller patch that differs is put down to resampling."""
+_EDGE_SHARE, _EDGE_DIFFERENCE = 1 / 3, 0.04
 """An overlap of up to this share of a tile is an edge. Tiles flown minutes apart differ there, by
 moved cars and leaning buildings, on up to this share of it."""
 _MOST_CONFLICTS = 4
@@ -231,10 +232,13 @@ def _are_other_times(first: Scene, second: Scene) -> bool:
 
 
 def _compare_tiles(first: Scene, second: Scene, share: float, one_date: bool) -> _Relation:
+    if one_date and not share:
+        return _Relation.NEIGHBOURS
     grid = first.grid()
     corners = convert_pixels(second.grid().rect.corners, second.grid(), grid)
     overlap = Rect.around(corners).clipped(grid.rect)
     cell_px = round(max(_CELL_M, 2 * second.gsd_m) / first.gsd_m)
+    least_cells = _LEAST_VEHICLE_M2 / (cell_px * first.gsd_m) ** 2
     differing = compared = sampled = 0
     for rect in sample_rects(Grid(*overlap.size, grid.transform, None)) if share else ():
         rect = Rect(*np.add(rect, overlap[:2] * 2).tolist())
@@ -244,12 +248,14 @@ def _compare_tiles(first: Scene, second: Scene, share: float, one_date: bool) ->
             )
         except TileError:  # it fails alone, at its turn
             return _Relation.UNRELATED
-        counts = _compare_cells(one, other, np.minimum(has_one, has_other) == _DATA, cell_px)
+        counts = _compare_cells(
+            one, other, np.minimum(has_one, has_other) == _DATA, cell_px, least_cells
+        )
         differing, compared, sampled = np.add([differing, compared, sampled], counts).tolist()
     if not compared:  # they only touch; undated ones must have been cut from one grid
-        is_cut = first.crs == second.crs and np.allclose(corners, corners.round(), 0, 0.01)
+        is_cut = first.crs == second.crs and np.abs(corners - corners.round()).max() < 0.01
         return _Relation.NEIGHBOURS if one_date or is_cut else _Relation.UNRELATED
-    if differing * (cell_px * first.gsd_m) ** 2 < _LEAST_VEHICLE_M2:
+    if not differing:
         return _Relation.SAME_PIXELS
     is_edge = one_date and share * compared / sampled <= _EDGE_SHARE
     agree = is_edge and differing <= _EDGE_DIFFERENCE * compared
@@ -257,7 +263,11 @@ def _compare_tiles(first: Scene, second: Scene, share: float, one_date: bool) ->
 
 
 def _compare_cells(
-    one: NDArray[Any], other: NDArray[Any], shown: NDArray[np.bool_], cell_px: int
+    one: NDArray[Any],
+    other: NDArray[Any],
+    shown: NDArray[np.bool_],
+    cell_px: int,
+    least_cells: float,
 ) -> tuple[int, int, int]:
     """How many cells differ, how many both images show, and how many there are. A change of tone,
     compression, or a shift of up to a cell is no difference."""
@@ -281,7 +291,8 @@ def _compare_cells(
     gaps = [np.atleast_3d(cv2.erode(x, near)) - y for x, y in ((a, b), (b, a))]
     gaps += [y - np.atleast_3d(cv2.dilate(x, near)) for x, y in ((a, b), (b, a))]
     differs = np.maximum.reduce(gaps).max(2) > _SAME_TONE * brightest
-    return int(differs[both].sum()), int(both.sum()), both.size
+    patches = cv2.connectedComponentsWithStats((differs & both).view(np.uint8))[2][1:, -1]
+    return int(patches[patches >= least_cells].sum()), int(both.sum()), both.size
 
 
 class Mosaic:

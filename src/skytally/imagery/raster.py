@@ -100,6 +100,9 @@ class RasterFile:
         if not self._remote and any(map(is_remote, self.files)):  # a VRT of files on a server
             self._remote, self._settings = True, {**_GDAL_REMOTE, **self._settings}
             hide_secrets_in_logs("rasterio")
+        if len(self.files) == 1 and self.dataset.driver == "GTiff":
+            # It has no sidecar, so opening it again need not list its folder.
+            self._settings["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "href": self._address, "_dataset": None, "_owned": True}
