@@ -1,8 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+import rasterio.shutil
 from affine import Affine
 from drawn import Bright, draw, lattice, utm, write, zones_m
+from rasterio.enums import Resampling
+from rasterio.vrt import WarpedVRT
 
 import skytally
 from skytally.errors import ImageryError, ImageryWarning
@@ -184,3 +187,33 @@ def test_a_file_that_will_not_open_fails_alone(tmp_path):
         assert found(tmp_path) == {"mosaic_2020-06-01": 150}
     with pytest.raises(ImageryError, match="not a raster"):
         found(tmp_path, mosaic=True)
+
+
+@pytest.mark.parametrize("start", [560, 600])
+def test_tiles_that_break_off_fail_alone(tmp_path, start):
+    tiles(tmp_path)
+    for name, x, y in (("c", start, 0), ("d", 0, 400)):
+        path = write(tmp_path / f"{name}_2020-06-01.tif", IMAGE, utm() @ Affine.translation(x, y))
+        path.write_bytes(path.read_bytes()[:400_000])
+    with pytest.warns(ImageryWarning, match="was left out: .*truncated"):
+        vehicles = skytally.detect(tmp_path, model=Bright())
+    assert (len(vehicles), vehicles.scenes) == (150, ["mosaic_2020-06-01"])
+    assert sorted(failure.name for failure in vehicles.failures) == ["c_2020-06-01", "d_2020-06-01"]
+
+
+def test_tiles_in_two_crs_are_one_scene(tmp_path):
+    cut(tmp_path / "a_2020.tif", IMAGE, 0, 340)
+    with (
+        rasterio.open(cut(tmp_path / ".utm/b.tif", IMAGE, 260, 600)) as tile,
+        WarpedVRT(tile, crs="EPSG:32632", resampling=Resampling.cubic) as turned,
+    ):
+        rasterio.shutil.copy(turned, tmp_path / "b_2020.tif", driver="GTiff")
+    assert found(tmp_path) == {"mosaic_2020": 150}
+
+
+def test_vehicles_saved_tile_by_tile_are_counted_so(tmp_path):
+    tiles(tmp_path)
+    saved = skytally.detect(tmp_path, model=Bright(), mosaic=False)
+    rows = skytally.count(tmp_path, detections=saved, mask=zones_m((0, 0, 12, 120))).table
+    assert rows["scene"].tolist() == ["a_2020-06-01", "b_2020-06-01"]
+    assert rows["status"].tolist() == ["partial", "ok"]

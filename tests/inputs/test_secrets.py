@@ -11,7 +11,7 @@ from drawn import Bright, draw, lattice, utm, write, zones_m
 from servers import FileServer, StacServer, stac_item
 
 import skytally
-from skytally.errors import DataWarning, ImageryWarning, InputError, hide_secrets
+from skytally.errors import DataWarning, ImageryWarning, InputError, check_url, hide_secrets
 
 SECRET = "SEC" + "RET"  # a traceback shows this file's lines
 
@@ -130,9 +130,7 @@ def test_no_refusal_or_log_shows_a_secret(server, given, caplog, capfd):
 
 
 @pytest.mark.parametrize("password", ["a/b", "a@b", "a#b", "a?b"])
-def test_a_password_that_could_pass_for_a_host_is_sent_nowhere(password):
-    from skytally.errors import check_url
-
+def test_a_password_that_could_pass_for_a_host_is_refused(password):
     check_url(f"http://bob:{quote(password, safe='')}@127.0.0.1/a.tif")
     with pytest.raises(InputError, match="in http://127.0.0.1/a.tif ends. Percent-encode"):
         check_url(f"http://bob:{password}@127.0.0.1/a.tif")
@@ -158,3 +156,23 @@ def test_the_scenes_of_a_search_show_no_secret(tmp_path):
         [scene] = skytally.search_stac(stac.url() + f"?key={SECRET}")
     assert SECRET in scene.href
     assert SECRET not in repr(scene)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "count URL",
+        "count a.tif --gsd URL",
+        "count a.tif --zones URL",
+        "count a.tif --capacity URL",
+        "count a.tif --model URL",
+        "pansharpen URL URL",
+        "pansharpen a.tif b.tif URL",
+        "URL",
+    ],
+)
+def test_the_command_shows_no_secret(server, cli, tmp_path, words):
+    url = sign(server.url("absent.tif"))
+    result = cli(*words.replace("URL", url).split(), "-o", tmp_path / "out.tif")
+    assert result.code
+    assert SECRET not in result.out + result.err
