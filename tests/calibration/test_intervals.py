@@ -16,7 +16,7 @@ from skytally.evaluation.calibration import (
 )
 from skytally.evaluation.selection import choose_best
 from skytally.options import ModelOptions
-from skytally.pipeline.models import describe_setup
+from skytally.pipeline.models import load_models
 
 VERSION_1 = {
     "format_version": 1,
@@ -34,7 +34,7 @@ VERSION_1 = {
 
 def shipped(**settings):
     options = ModelOptions(**settings)
-    return choose_calibration(None, describe_setup(options), options)[0]
+    return choose_calibration(None, load_models(options).describe_setup(), options.conf)
 
 
 def counted(vehicles, uncertainty=0, gsd_m=0.3):

@@ -26,7 +26,7 @@ from skytally.options import (
     check_keywords,
     document_options,
 )
-from skytally.pipeline.models import SAVED_IDENTITY, describe_setup, load_models
+from skytally.pipeline.models import SAVED_IDENTITY, load_models
 from skytally.pipeline.run import find_vehicles
 from skytally.pipeline.scene_run import Search
 from skytally.zones.read import ZoneSource, load_zones
@@ -101,7 +101,7 @@ def calibrate(
             own = models.conf or min(boxes.score.min(initial=1) for boxes in counted)
             conf, rows, errors = fitting.fit_threshold(known, found, rows, own)
         interval, checks = fitting.fit_to_few(rows)
-    setup = describe_setup(settings)
+    setup = models.describe_setup()
     if conf is None and setup["model"] == SAVED_IDENTITY:
         conf = models.conf  # `--detections` would count every score
     inputs = input_paths([source.files for source in sources], zones, truth, options)

@@ -13,7 +13,7 @@ import pandas as pd
 import shapely
 
 from skytally.errors import InputError
-from skytally.evaluation.calibration import add_intervals, choose_calibration
+from skytally.evaluation.calibration import add_intervals, choose_calibration, load_calibration
 from skytally.files.output import input_paths, staged_folder, write_features
 from skytally.files.tables import as_text, to_fields, write_csv
 from skytally.imagery.sources import Scenes, are_plain_images, list_scenes
@@ -26,7 +26,7 @@ from skytally.options import (
     check_keywords,
     document_options,
 )
-from skytally.pipeline.models import describe_setup, load_models
+from skytally.pipeline.models import load_models
 from skytally.pipeline.run import find_vehicles
 from skytally.pipeline.scene_run import Search
 from skytally.report.counts import PICTURE_FOLDER, CountReport
@@ -70,9 +70,9 @@ def count(
     model_options = ModelOptions.pick(options)
     if detections is not None and model_options.model:
         raise InputError("--detections takes the place of --model. Give one of them.")
-    setup = describe_setup(model_options, saved=detections is not None)
-    fitted, model_options = choose_calibration(calibration, setup, model_options)
+    fitted, model_options = load_calibration(calibration, model_options)
     models = load_models(model_options, detections)
+    fitted = choose_calibration(fitted, models.describe_setup(), model_options.conf)
 
     lots = load_zones(zones, zone_options, in_pixels=are_plain_images(scenes, imagery))
     sources = list_scenes(scenes, imagery, lots and gpd.GeoSeries(lots.shapes, crs=lots.crs))

@@ -116,6 +116,7 @@ class OutsideDetector:
         """The last step of loading, as it may run the model. `fields` are of `DetectorSpec`."""
         options, name = self.options, self.file.name
         self.names, self.nms_iou = tuple(names), info.nms_iou
+        self.records_pixel_size = info.gsd_m is not None
         self.spec = DetectorSpec(
             name,
             counted_classes(names, options.classes, name),

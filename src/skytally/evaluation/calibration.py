@@ -13,7 +13,7 @@ from skytally.boxes.detections import Floats
 from skytally.detectors.builtin.model import SHIPPED
 from skytally.errors import InputError
 from skytally.files.inputs import check_file
-from skytally.options import ModelOptions, PathLike
+from skytally.options import SCENE_PIXELS, ModelOptions, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,31 +117,41 @@ class Calibration:
         )
 
 
-def choose_calibration(
-    given: Any, setup: dict[str, str], options: ModelOptions
-) -> tuple[Calibration | None, ModelOptions]:
-    """The calibration that holds for a run, and the options with its threshold.
+def load_calibration(given: Any, options: ModelOptions) -> tuple[Calibration | None, ModelOptions]:
+    """Take a file, a `Calibration` or the result of `calibrate`, and apply its threshold."""
+    given = getattr(given, "calibration", given)
+    if given is None:
+        return None, options
+    calibration = given if isinstance(given, Calibration) else Calibration.read(given)
+    if (options.conf or None) not in (None, calibration.conf):
+        raise InputError(
+            f"The calibration sets the threshold, and --conf {options.conf} differs. Leave it out."
+        )
+    return calibration, replace(options, conf=calibration.conf or options.conf)
 
-    Args:
-        given: A file, a `Calibration`, or the result of `calibrate`. With None, a shipped one is
-            used if it was fitted to these very weights and settings.
-        setup: What `describe_setup` gives for the run.
+
+def choose_calibration(
+    given: Calibration | None, setup: dict[str, str], conf: float | None
+) -> Calibration | None:
+    """The calibration that holds for a run with this `ModelSet.describe_setup` and threshold.
+
+    With none given, a shipped one is used if it was fitted to these very weights and settings.
     """
-    conf, given = options.conf or None, getattr(given, "calibration", given)
     if given is None:
         shipped = map(Calibration.read, sorted(SHIPPED_CALIBRATIONS.glob("*.json")))
-        return next((c for c in shipped if (c.setup, c.conf) == (setup, conf)), None), options
-    calibration = given if isinstance(given, Calibration) else Calibration.read(given)
-    name = "The calibration" if isinstance(given, Calibration) else given
-    for key in sorted({*setup, *calibration.setup}, key=lambda key: (key != "model", key)):
-        if (own := calibration.setup.get(key)) != setup.get(key):
+        return next((c for c in shipped if (c.setup, c.conf) == (setup, conf or None)), None)
+    for key in sorted({*setup, *given.setup}, key=lambda key: (key != "model", key)):
+        if (own := given.setup.get(key)) != setup.get(key):
             flag = "--model-gsd" if key == "model_gsd_m" else f"--{key}"
             fitted = f"with {flag} {own}" if own else f"without {flag}"
-            fitted = f"to other weights ({calibration.model})" if key == "model" else fitted
-            raise InputError(f"{name} was fitted {fitted}. Count the same way, or calibrate again.")
-    if conf not in (None, calibration.conf):
-        raise InputError(f"{name} sets the threshold, and --conf {conf} differs. Leave out --conf.")
-    return calibration, replace(options, conf=calibration.conf) if calibration.conf else options
+            if key == "model":
+                fitted = f"to other weights ({given.model})"
+            elif key == "model_gsd_m" and not own:
+                fitted += f", or with {flag} {SCENE_PIXELS} if the model records no pixel size"
+            raise InputError(
+                f"The calibration was fitted {fitted}. Count the same way, or calibrate again."
+            )
+    return given
 
 
 def add_intervals(table: pd.DataFrame, calibration: Calibration | None) -> pd.DataFrame:

@@ -68,6 +68,31 @@ class ModelSet:
 
         return [s for each in sources for s in (each.tiles if is_by_tile(each) else [each])]
 
+    def describe_setup(self) -> dict[str, str]:
+        """What decides a run's counts, but for the threshold. A calibration holds for one setup."""
+        options, classes = self.options, self.options.classes or []
+        networks = [model for model in _listed(options) if not _is_saved(model)]
+        models = [SAVED_IDENTITY] * len(self.saved) + [
+            f"sha256:{sha256_of(_files_of(model)[0])}"
+            if _is_path(model)
+            else f"the detector {each.spec.name}"
+            for model, each in zip(networks, self.detectors, strict=False)
+        ]
+        # Where a file records no pixel size, no size here means each scene's own, as in 0.2.0.
+        unrecorded = [
+            d.spec.gsd_m for d in self.detectors if not getattr(d, "records_pixel_size", True)
+        ]
+        sizes = set(unrecorded or [options.model_gsd_m]) - {None}
+        names = classes.split(",") if isinstance(classes, str) else classes
+        setup = {
+            "model": "+".join(sorted(models)),
+            "fuse": options.fuse if len(models) > 1 else None,
+            "quality": None if options.quality == "fast" else options.quality,
+            "classes": ",".join(sorted(str(name).strip().lower() for name in names)),
+            "model_gsd_m": ",".join(sorted(map(str, sizes))),
+        }
+        return {key: value for key, value in setup.items() if value}
+
     def identities(self) -> list[str]:
         """For each pass, text that changes with the model's files, its settings or this package."""
         from skytally import __version__
@@ -100,30 +125,6 @@ def load_models(options: ModelOptions, detections: Any = None) -> ModelSet:
 
     saved = [SavedVehicles(each, options, every_score=detections is not None) for each in files]
     return ModelSet(detectors, saved, options)
-
-
-def describe_setup(options: ModelOptions, saved: bool = False) -> dict[str, str]:
-    """What decides a run's counts, but for the threshold. A calibration holds for one setup.
-
-    Args:
-        saved: Whether saved vehicles take the place of `options.model`.
-    """
-
-    def identify(model: Any) -> str:
-        if not _is_path(model):
-            return f"the detector {load_detector(model).spec.name}"
-        return SAVED_IDENTITY if _is_saved(model) else f"sha256:{sha256_of(_files_of(model)[0])}"
-
-    models, classes = _listed(options), options.classes or []
-    names = classes.split(",") if isinstance(classes, str) else classes
-    setup = {
-        "model": SAVED_IDENTITY if saved else "+".join(sorted(map(identify, models))),
-        "fuse": options.fuse if len(models) > 1 else None,
-        "quality": None if options.quality == "fast" else options.quality,
-        "classes": ",".join(sorted(str(name).strip().lower() for name in names)),
-        "model_gsd_m": options.model_gsd_m,
-    }
-    return {key: str(value) for key, value in setup.items() if value}
 
 
 def _load(model: Any, options: ModelOptions) -> Detector:
