@@ -14,6 +14,7 @@ torch = pytest.importorskip("torch")
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo
 from skytally.detectors.builtin.model import ModelInfo
+from skytally.imagery.synthetic import draw_car_park
 from skytally.training.builtin import crops, images, loss, predict
 from skytally.training.builtin.images import slice_dataset, split_images
 from skytally.training.builtin.sensor import SensorSimulator
@@ -64,10 +65,30 @@ def test_the_gpu_store_cuts_what_opencv_cuts(seed):
     assert (ours - crops.warp(group, centre, turn, 64).permute(0, 3, 1, 2)).abs().max() < 8
 
 
+def through_sensors(rgb):
+    count, _, side, _ = rgb.shape
+    batch = crops.CropBatch(rgb, None, None, None, np.full(count, 0.3))
+    return SensorSimulator(side, 0.3, CPU)(batch, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("quality", [50, 75])
+def test_the_simulated_jpeg_loses_what_a_real_one_loses(quality):
+    grey = draw_car_park(0).photograph()[:128, :128, 1]
+    real = cv2.imdecode(cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 0)
+    sensors, rng = SensorSimulator(128, 0.3, CPU), np.random.default_rng(0)
+    rgb, fine = torch.tensor(grey / np.float32(255)).expand(64, 3, -1, -1), np.arange(64)
+    plain, saved = (
+        sensors._record(rgb, fine, np.zeros(64), np.full(64, scale), rng)[:, 1] * 255
+        for scale in (1e-3, 2 - quality / 50)
+    )
+    lost = (saved - plain).std((1, 2)).median()
+    assert lost == pytest.approx(np.std(real - grey.astype(float)), rel=0.3)
+
+
 def test_sensors_change_the_look_and_move_nothing():
     rgb = torch.full((64, 3, 64, 64), 0.2)
     rgb[..., 17:24, 30:46] = 0.9
-    seen = SensorSimulator(64, 0.3, CPU)(rgb, np.full(64, 0.3), np.random.default_rng(0)).float()
+    seen = through_sensors(rgb).rgb
     grey = seen.mean(1)
     centres = [measured(one > (one.max() + one.median()) / 2)[0] for one in grey]
     assert np.median(centres, axis=0) == pytest.approx([38, 20.5], abs=0.2)

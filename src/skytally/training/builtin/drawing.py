@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -230,6 +231,17 @@ class VehicleCutouts:
         return VehicleSprite(colours, design.height_m, design.kind in SMALL)
 
 
+def smooth_noise(
+    side: int, cells_px: Iterable[float], falloff: float, rng: np.random.Generator
+) -> FloatImage:
+    """A square of noise with a layer for each cell size, `falloff` times as strong as the last."""
+    total = np.zeros((side, side), np.float32)
+    for layer, cell_px in enumerate(cells_px):
+        coarse = rng.standard_normal((int(side / cell_px) + 2,) * 2, np.float32)
+        total += falloff**layer * cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)
+    return total
+
+
 def rotation(angle: float) -> NDArray[np.float64]:
     """Its rows are the directions along and across a heading."""
     cos, sin = np.cos(angle), np.sin(angle)
@@ -271,11 +283,8 @@ class SceneCanvas:
 
     def noise(self, *cells_m: float) -> FloatImage:
         """Smooth noise over the canvas, of about unit spread, with a scale for each cell size."""
-        total = np.zeros((self.side_px,) * 2, np.float32)
-        for cell_m in cells_m:
-            coarse = self.rng.standard_normal((int(self.side_m / cell_m) + 2,) * 2, np.float32)
-            total += cv2.resize(coarse, total.shape, interpolation=cv2.INTER_CUBIC)
-        return total / np.float32(len(cells_m) ** 0.5)
+        cells_px = [cell_m / PIXEL_M for cell_m in cells_m]
+        return smooth_noise(self.side_px, cells_px, 1, self.rng) / np.float32(len(cells_m) ** 0.5)
 
     def cover(self, corners: NDArray[np.float64], colours: FloatImage, height_m: float = 0) -> None:
         """Hide the ground and its vehicles inside an outline, with paving or with a roof."""

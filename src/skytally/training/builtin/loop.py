@@ -84,8 +84,8 @@ def fit(
     def make_batch(step: int) -> tuple[torch.Tensor, HeadTargets]:
         rng = np.random.default_rng([recipe.seed, step])
         crops = sampler(recipe.batch, rng)
-        rgb = sensors(crops.rgb, crops.source_gsd_m, rng) if sensors else crops.rgb
-        rgb = rgb.to(fast_dtype(device), memory_format=torch.channels_last)
+        crops = sensors(crops, rng) if sensors else crops
+        rgb = crops.rgb.to(fast_dtype(device), memory_format=torch.channels_last)
         return rgb, make_targets(crops, rng)
 
     def take_step(rate: float) -> torch.Tensor:

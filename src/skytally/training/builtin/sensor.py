@@ -2,138 +2,208 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from scipy.fft import dct
 from torch import Tensor
 
-from skytally.training.builtin.crops import upload
+from skytally.boxes.detections import Floats
+from skytally.training.builtin.crops import CropBatch, upload
+from skytally.training.builtin.drawing import smooth_noise
 
 _TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 _TO_RGB = np.linalg.inv(_TO_LUMA_CHROMA)
-_KINDS = 64
-_COARSEST = 2.5
-"""The coarsest sensor imitated, in the network's pixels."""
+_FAMILIES = {  # least and most pixel size, in the network's; odds for sharp and for soft imagery
+    "fine": (1, 1, 0.27, 0.4),
+    "coarse": (1.25, 2.7, 0.69, 0.11),
+    "resampled": (1.5, 2.1, 0, 0.45),  # no more blur, but noise and JPEG at a satellite's pixels
+}
+_PER_FAMILY, _MASKS = 64, 256
+_JPEG_LUMA = [
+    [16, 11, 10, 16, 24, 40, 51, 61],
+    [12, 12, 14, 19, 26, 58, 60, 55],
+    [14, 13, 16, 24, 40, 57, 69, 56],
+    [14, 17, 22, 29, 51, 87, 80, 62],
+    [18, 22, 37, 56, 68, 109, 103, 77],
+    [24, 35, 55, 64, 81, 104, 113, 92],
+    [49, 64, 78, 87, 103, 121, 120, 101],
+    [72, 92, 95, 98, 112, 100, 103, 99],
+]
+"""The standard's quantisation steps at quality 50."""
+_JPEG_CHROMA = np.full((8, 8), 99)
+_JPEG_CHROMA[:4, :4] = [[17, 18, 24, 47], [18, 21, 26, 66], [24, 26, 56, 99], [47, 66, 99, 99]]
 
 
 class SensorSimulator:
-    """Optics, sampling, sharpening and the resampling back to the network's pixels are linear
-    and separable. So a sensor is one matrix for brightness and one for colour, which
-    pansharpening leaves coarser, and each crop can have its own."""
+    """Passes each crop of a batch through its own light, sensor and compression.
+
+    Optics, sampling, sharpening and JPEG's cosine transform are linear and separable, and so is
+    the way back to the network's pixels. A sensor is therefore two matrices for each band, with
+    noise and JPEG's rounding between them, and a whole batch takes four matrix products.
+    """
 
     def __init__(self, side_px: int, gsd_m: float, device: torch.device) -> None:
         rng = np.random.default_rng(0)
         self._device, self._gsd_m = device, gsd_m
-        self._dtype = torch.float16 if device.type == "cuda" else torch.float32
-        self._coarseness = np.r_[np.ones(_KINDS), rng.uniform(1.25, _COARSEST, _KINDS)]
-        filters = np.stack([_filters(side_px, coarseness, rng) for coarseness in self._coarseness])
-        filters[np.abs(filters) < 1e-4] = 0  # denormal numbers are slow on a CPU
-        self._filters = self._upload(filters)
-        noise = rng.standard_normal((_KINDS, 3, side_px, side_px), np.float32)
-        self._noise = self._upload(noise * np.array([1, 0.4, 0.4])[:, None, None])
-        self._shadows = self._upload(np.stack([_shadow(side_px, rng) for _ in range(4 * _KINDS)]))
+        sensors = [
+            _make_sensor(side_px, name, rng) for name in _FAMILIES for _ in range(_PER_FAMILY)
+        ]
+        encode, decode = map(np.array, zip(*sensors, strict=True))
+        # Denormal numbers are slow on a CPU.
+        self._encode, self._decode = (self._upload(m * (abs(m) > 1e-5)) for m in (encode, decode))
+        rows, tables = encode.shape[2], np.array([_JPEG_LUMA, _JPEG_CHROMA, _JPEG_CHROMA]) / 255
+        self._steps = self._upload(np.tile(tables, (rows // 8, rows // 8)))
+        noise = rng.standard_normal((_PER_FAMILY, 3, rows, rows), np.float32)
+        self._noise = self._upload(noise * np.array([1, 0.3, 0.3])[:, None, None])
+        self._shadows = self._upload([_draw_shadow(side_px, rng) for _ in range(_MASKS)])
 
-    def __call__(
-        self, rgb: Tensor, source_gsd_m: NDArray[np.float64], rng: np.random.Generator
+    def __call__(self, crops: CropBatch, rng: np.random.Generator) -> CropBatch:
+        """The first eighth of the crops stay as they are."""
+        plain = len(crops.rgb) // 8
+        rgb, source_m = crops.rgb[plain:], crops.source_gsd_m[plain:]
+        n, odds = len(rgb), np.array(list(_FAMILIES.values()))[:, 2:].T.cumsum(1)
+        family = (rng.random((n, 1)) > odds[(source_m > 1.3 * self._gsd_m) * 1, :-1]).sum(1)
+        sensor = family * _PER_FAMILY + rng.integers(_PER_FAMILY, size=n)
+
+        sunlit = self._cast_shadows(n, rng)
+        colours, haze, contrast = _random_display(n, rng)
+        shown = self._mix_bands(colours, self._change_tone(rgb, rng).mul_(sunlit))
+        shown.add_(self._upload(haze[..., None])).clamp_(0, 1)
+        noise = (0.002 + 0.02 * rng.random(n) ** 3) * np.minimum(1.5 * contrast, 1)
+        noise *= rng.random(n) < 0.85
+        jpeg = np.where((rng.random(n) < 0.3) & (contrast > 0.4), rng.uniform(0.15, 1.1, n), 1e-3)
+        seen = self._record(shown, sensor, noise, jpeg, rng)
+        return replace(crops, rgb=torch.cat([crops.rgb[:plain], seen]))
+
+    def _record(
+        self,
+        rgb: Tensor,
+        sensor: NDArray[Any],
+        noise: Floats,
+        jpeg: Floats,
+        rng: np.random.Generator,
     ) -> Tensor:
-        """(N, 3, side, side) from 0 to 1, in and out. The first quarter stay as they are."""
-        plain, rgb = len(rgb) // 4, rgb.to(self._dtype)
-        return torch.cat([rgb[:plain], self._seen(rgb[plain:], source_gsd_m[plain:], rng)])
+        """`jpeg` scales the quantisation steps: 1 is quality 50, and 0.5 is quality 75."""
+        index, steps = upload(sensor, self._device), self._steps * self._per_crop(jpeg)
+        encode, decode = self._encode[index], self._decode[index]
+        waves = encode @ self._mix_bands(_TO_LUMA_CHROMA, rgb) @ encode.mT
+        waves.addcmul_(self._pick(self._noise, len(rgb), rng), self._per_crop(noise))
+        bands = decode @ waves.div_(steps).round_().mul_(steps) @ decode.mT
+        return self._mix_bands(_TO_RGB, bands).clamp_(0, 1).mul_(255).round_().div_(255)
 
-    def _seen(
-        self, rgb: Tensor, source_gsd_m: NDArray[np.float64], rng: np.random.Generator
-    ) -> Tensor:
-        n = len(rgb)
-        sharp = source_gsd_m < 1.3 * self._gsd_m
-        kind = rng.integers(_KINDS, size=n) + _KINDS * (rng.random(n) < np.where(sharp, 0.7, 0.08))
-        light = self._lit(rgb, rng)
-        planes = (self._upload(_bands(n, rng)) @ light.flatten(2)).view(rgb.shape)
-        level = 0.016 * rng.random(n) ** 2 * self._coarseness[kind]
-        planes.addcmul_(self._some(self._noise, n, rng), self._upload(level[:, None, None, None]))
-        filters = self._filters[upload(kind, self._device)]
-        planes = filters @ planes @ filters.mT
-        colours, haze = map(self._upload, _display(n, rng))
-        return torch.baddbmm(haze, colours, planes.flatten(2)).clamp_(0, 1).view(rgb.shape)
+    def _change_tone(self, rgb: Tensor, rng: np.random.Generator) -> Tensor:
+        """A curve that moves each crop towards a plausible brightness."""
+        n, mean = len(rgb), rgb[:, 1:2, ::8, ::8].mean((2, 3), keepdim=True).clamp(0.08, 0.8)
+        wanted = self._per_crop(rng.uniform(0.18, 0.62, n))
+        pull = self._per_crop(rng.random(n) * (rng.random(n) < 0.7))
+        gamma = ((wanted.log() / mean.log()) ** pull).clamp(0.55, 1.9)
+        return rgb.clamp(min=1e-3).log_().mul_(gamma).exp_()
 
-    def _lit(self, rgb: Tensor, rng: np.random.Generator) -> Tensor:
-        """Cast shadows, and a tone curve that moves the crop towards a plausible brightness."""
-        n = len(rgb)
-        mean = rgb[:, 1:2, ::8, ::8].mean((2, 3), keepdim=True).clamp(0.08, 0.8)
-        draws = np.log(rng.uniform(0.14, 0.62, n)), rng.random(n) * (rng.random(n) < 0.8)
-        log_wanted, pull = self._upload(np.reshape(draws, (2, n, 1, 1, 1)))
-        gamma = ((log_wanted / mean.log()) ** pull).clamp(0.55, 1.9)
-        depth = rng.uniform(0.3, 0.7, (n, 1)) * (rng.random((n, 1)) < 0.25) * [1.05, 1, 0.9]
-        light = rgb.clamp(min=1e-3).log_().mul_(gamma).exp_()
-        # Less on dark crops, where it would leave labels on vehicles that cannot be seen.
-        dimming = self._upload(depth[..., None, None]) * (2.8 * mean**gamma).clamp(max=1)
-        return light.addcmul_(light, self._some(self._shadows, n, rng) * dimming, value=-1)
+    def _cast_shadows(self, n: int, rng: np.random.Generator) -> Tensor:
+        """The share of the light that reaches each pixel. Shade is a little blue."""
+        depths = np.array([(1, 1), (0.3, 0.7), (0.11, 0.3)])
+        left = rng.uniform(*depths[rng.choice(len(depths), n, p=[0.77, 0.14, 0.09])].T)
+        skylight = left[:, None] ** (1 + rng.random((n, 1)) * [0.12, 0, -0.18])
+        return 1 - self._pick(self._shadows, n, rng) * self._upload(1 - skylight[..., None, None])
 
-    def _some(self, bank: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    def _mix_bands(self, matrix: Floats, bands: Tensor) -> Tensor:
+        return (self._upload(matrix) @ bands.flatten(2)).view(bands.shape)
+
+    def _pick(self, bank: Tensor, count: int, rng: np.random.Generator) -> Tensor:
         return bank[upload(rng.integers(len(bank), size=count), self._device)]
 
-    def _upload(self, values: NDArray[np.floating]) -> Tensor:
-        return upload(values, self._device).to(self._dtype)
+    def _per_crop(self, values: NDArray[Any]) -> Tensor:
+        return self._upload(values[:, None, None, None])
+
+    def _upload(self, values: ArrayLike) -> Tensor:
+        return upload(np.asarray(values, np.float32), self._device)
 
 
-def _gaussian(at: NDArray[Any], side: int, sigma: float) -> NDArray[np.float64]:
+def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """For brightness and two colour differences: the matrices to JPEG's coefficients, and back."""
+    least, most, *_ = _FAMILIES[family]
+    pixel = least * (most / least) ** (rng.random() ** (0.75 if family == "coarse" else 1))
+    samples, resampled = round(side / pixel), family == "resampled"
+    at = (np.arange(samples) + 0.5) * side / samples - 0.5
+    blur = pixel * (rng.triangular(0.1, 0.2, 0.9) if family == "fine" else rng.uniform(0.25, 0.55))
+    optics = _resize(side, samples, cv2.INTER_CUBIC) if resampled else _gaussian(at, side, blur)
+    amount = rng.uniform(0, 0.4 if resampled else 1.4) * (rng.random() < 0.5)
+    sharpen = (1 + amount) * np.eye(samples) - amount * _gaussian(np.arange(samples), samples, 0.8)
+    bands = [sharpen @ optics] * 3
+    if not resampled and rng.random() < 0.55:  # pansharpened: colour is coarser, and a little off
+        spread = pixel * rng.uniform(0.8, 2.0)
+        bands[1:] = [_gaussian(at + shift, side, spread) for shift in rng.normal(0, 0.3 * pixel, 2)]
+    back = _resize(samples, side, cv2.INTER_CUBIC if rng.random() < 0.85 else cv2.INTER_LINEAR)
+    colour, offset = samples if rng.random() < 0.3 else samples // 2, rng.integers(8)
+    encode, decode = np.zeros((3, side + 8, side)), np.zeros((3, side, side + 8))
+    for band, count in enumerate([samples, colour, colour]):
+        rows = 8 * math.ceil((count + offset) / 8)
+        cosines = np.kron(np.eye(rows // 8), dct(np.eye(8), axis=0, norm="ortho"))
+        stored = _resize(samples, count, cv2.INTER_AREA) @ bands[band]
+        encode[band, :rows] = cosines @ stored[np.clip(np.arange(rows) - offset, 0, count - 1)]
+        restored = back @ _resize(count, samples, cv2.INTER_LINEAR)
+        decode[band, :, :rows] = restored @ cosines.T[offset : offset + count]
+    return encode, decode
+
+
+def _gaussian(at: NDArray[Any], side: int, sigma: float) -> Floats:
     """The matrix that samples `side` pixels at positions `at` through a blur."""
     distance = ((np.arange(side) - at[:, None]) / sigma) ** 2
     weights = np.exp((distance.min(1, keepdims=True) - distance) / 2)
     return weights / weights.sum(1, keepdims=True)
 
 
-def _filters(side: int, coarseness: float, rng: np.random.Generator) -> NDArray[np.float64]:
-    """(3, side, side): the filters of brightness and of the two colour differences."""
-    samples = round(side / coarseness)
-    at = (np.arange(samples) + 0.5) * side / samples - 0.5
-    blur = coarseness * (rng.uniform(0.3, 0.6) if coarseness > 1 else rng.triangular(0.1, 0.2, 1))
-    amount = rng.uniform(0, 1.5) * (rng.random() < 0.65)
-    sharpen = (1 + amount) * np.eye(samples) - amount * _gaussian(np.arange(samples), samples, 0.8)
-    back = cv2.resize(np.eye(samples), (samples, side), interpolation=cv2.INTER_CUBIC)
-    luma = back @ sharpen @ _gaussian(at, side, blur)
-    if rng.random() < 0.5:
-        return np.stack([luma] * 3)
-    spread = coarseness * rng.uniform(0.8, 2.0)
-    shifts = rng.normal(0, 0.4 * coarseness, 2)
-    return np.stack([luma, *(_gaussian(np.arange(side) + s, side, spread) for s in shifts)])
+def _resize(old: int, new: int, interpolation: int) -> NDArray[Any]:
+    """The matrix that resamples `old` pixels to `new`."""
+    return cv2.resize(np.eye(old), (old, new), interpolation=interpolation)
 
 
-def _shadow(side: int, rng: np.random.Generator) -> NDArray[Any]:
+def _draw_blocks(side: int, count: int, longest_px: int, rng: np.random.Generator) -> NDArray[Any]:
+    mask = np.zeros((side, side), np.float32)
+    for _ in range(count):
+        centre, size = rng.uniform(0, side, 2), rng.uniform(0.12, 1, 2) * longest_px
+        corners = cv2.boxPoints((tuple(centre), tuple(size), rng.uniform(0, 90)))
+        cv2.fillConvexPoly(mask, corners.astype(np.int32), 1.0)
+    return mask
+
+
+def _draw_shadow(side: int, rng: np.random.Generator) -> NDArray[Any]:
     """(1, side, side): the ragged shade of trees, or the straight-edged shade of buildings."""
-    shade = np.zeros((side, side), np.float32)
-    if rng.random() < 0.5:
-        for cell_px, weight in ((40, 1.0), (12, 0.4), (4, 0.25)):
-            coarse = rng.standard_normal((side // cell_px + 2,) * 2, np.float32)
-            shade += weight * cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)
-        shade = np.clip((shade - rng.uniform(0.2, 1)) * 5, 0, 1)
+    if rng.random() < 0.35:
+        leaves = smooth_noise(side, [40, 12, 4], 0.45, rng)
+        shade = np.clip((leaves - rng.uniform(0.2, 1)) * 5, 0, 1)
     else:
-        for _ in range(rng.integers(1, 2 + side // 64)):
-            box = tuple(rng.uniform(0, side, 2)), tuple(rng.uniform(15, 140, 2)), rng.uniform(0, 90)
-            cv2.fillConvexPoly(shade, cv2.boxPoints(box).astype(np.int32), 1.0)
-    return cv2.GaussianBlur(shade, (0, 0), 0.8)[None]
+        shade = _draw_blocks(
+            side, int(rng.integers(1, 2 + side // 64)), rng.choice([140, 260]), rng
+        )
+    return cv2.GaussianBlur(shade, (0, 0), rng.uniform(0.5, 1.5))[None]
 
 
-def _bands(count: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """(N, 3, 3) from RGB to brightness and colour. Some are panchromatic, with bright plants."""
+def _random_display(count: int, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+    """(N, 3, 3) changes of colour, (N, 3, 1) of haze to add, and the (N,) contrast that is left.
+
+    Some crops become panchromatic, with bright plants, and some very dark or pale.
+    """
     bands = np.tile(_TO_LUMA_CHROMA, (count, 1, 1))
-    pan = rng.random(count) < 0.12
-    infrared = rng.uniform(0, 1, (pan.sum(), 1)) * [-0.6, 1.2, -0.6]
-    bands[pan, 0] = rng.dirichlet([3, 3, 2], pan.sum()) + infrared
+    pan = rng.random(count) < 0.1
+    bands[pan, 0] = rng.dirichlet([3, 3, 2], pan.sum())
+    bands[pan, 0] += rng.uniform(0, 1, (pan.sum(), 1)) * [-0.6, 1.2, -0.6]
     bands[pan, 1:] = 0
-    return bands
-
-
-def _display(count: int, rng: np.random.Generator) -> tuple[NDArray[np.float64], ...]:
-    """(N, 3, 3) back to RGB, with a hue, saturation, cast and gain; and (N, 3, 1) of haze."""
     hue, saturation = rng.normal(0, 0.25, count), np.exp(rng.normal(-0.05, 0.3, count))
     cos, sin = saturation * np.cos(hue), saturation * np.sin(hue)
     one, zero = np.ones(count), np.zeros(count)
     turn = np.stack([one, zero, zero, zero, cos, -sin, zero, sin, cos], 1).reshape(-1, 3, 3)
-    gain = np.exp(rng.normal(0, 0.18, (count, 1, 1)) + rng.normal(0, 0.04, (count, 3, 1)))
-    haze = rng.triangular(-0.06, 0, 0.3, (count, 1, 1)) * (rng.random((count, 1, 1)) < 0.6)
-    veiled = rng.random(count) < 0.08
-    haze[veiled], gain[veiled] = rng.uniform(0.3, 0.6, (veiled.sum(), 1, 1)), 0.85
-    return gain * (1 - haze) * (_TO_RGB @ turn), haze * rng.uniform(0.85, 1.15, (count, 3, 1))
+    haze = rng.triangular(-0.06, 0, 0.3, count) * (rng.random(count) < 0.5)
+    contrast = np.exp(rng.normal(0, 0.16, count)) * (1 - haze)
+    faint = rng.random(count) < 0.09
+    contrast[faint] = np.exp(rng.uniform(np.log(0.12), np.log(0.5), faint.sum()))
+    haze[faint] = ((1 - contrast) * rng.uniform(0.2, 0.9, count) * (rng.random(count) < 0.5))[faint]
+    gain = np.exp(rng.normal(0, 0.04, (count, 3, 1))) * contrast[:, None, None]
+    tint = np.minimum(haze, 0.2)[:, None] * rng.uniform(-0.15, 0.15, (count, 3))
+    return gain * (_TO_RGB @ turn @ bands), (haze[:, None] + tint)[..., None], contrast
