@@ -65,6 +65,22 @@ def test_the_gpu_store_cuts_what_opencv_cuts(seed):
     assert (ours - crops.warp(group, centre, turn, 64).permute(0, 3, 1, 2)).abs().max() < 8
 
 
+def test_a_vehicle_is_labelled_only_where_its_centre_is_seen():
+    places = np.mgrid[5:400:9, 5:400:9].reshape(2, -1).T
+    image, rng = (
+        image_of(np.c_[places, [[4, 2, 0]] * len(places)], ground=90),
+        np.random.default_rng(0),
+    )
+    whole = crops.CropSampler([([image], 1)], 64, CPU)(40, rng)
+    whole = replace(whole, rgb=whole.rgb + 0.1)
+    cut = crops.black_out_edges(whole, rng)
+    x, y = np.floor(images.centres(whole.labels)).astype(int).T
+    assert min(x.min(), y.min()) == 0
+    seen = (cut.rgb[whole.crop, 0, y, x] > 0).numpy()
+    assert not seen.all()
+    assert np.array_equal(cut.labels, whole.labels[seen])
+
+
 def through_sensors(rgb):
     count, _, side, _ = rgb.shape
     batch = crops.CropBatch(rgb, None, None, None, np.full(count, 0.3))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -22,7 +22,7 @@ _ZOOM = 1.2
 _EMPTY_SHARE = 0.25
 """Crops aimed at ground with no vehicle, for each one aimed at vehicles."""
 _LARGE_WEIGHT, _LOOKALIKE_WEIGHT = 3.0, 0.3
-_LABEL_MARGIN_PX = 8
+_PADDED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class CropBatch:
     Attributes:
         rgb: (N, 3, side, side) from 0 to 1.
         unlabelled: (N, side / 2, side / 2), 1 where the ground is not labelled.
-        labels: The vehicles of all the crops, each in its crop's pixels.
+        labels: The vehicles whose centres are in the crops, each in its crop's pixels.
         crop: Which crop each label is in.
         source_gsd_m: (N,) how coarse each crop's imagery was.
     """
@@ -99,7 +99,7 @@ class CropSampler:
     def _labels_in(
         self, image: NDArray[np.intp], centre: NDArray[np.float64], turn: NDArray[np.float64]
     ) -> tuple[LabelArray, NDArray[np.intp]]:
-        reach = self._side / 2 + _LABEL_MARGIN_PX
+        reach = self._side / 2
         near = KDTree(np.column_stack([image * 1e4, centre])).sparse_distance_matrix(
             self._tree, reach * _ZOOM * math.sqrt(2), output_type="ndarray"
         )
@@ -116,6 +116,19 @@ class CropSampler:
         labels["length"] *= np.hypot(*along.T)
         labels["width"] *= np.hypot(*across.T)
         return labels, crop
+
+
+def black_out_edges(crops: CropBatch, rng: np.random.Generator) -> CropBatch:
+    """End some crops early at the right and bottom, as padding ends a scene.
+
+    A vehicle whose centre is past the end is not labelled, so two tiles do not both count it.
+    """
+    count, _, side, _ = crops.rgb.shape
+    ends = side - rng.integers(16, size=(count, 2)) * (rng.random((count, 1)) < _PADDED_SHARE)
+    x, y = upload(np.arange(side) < ends.T[..., None], crops.rgb.device)
+    kept = (centres(crops.labels) < ends[crops.crop]).all(1)
+    rgb = crops.rgb * (x[:, None, None, :] & y[:, None, :, None])
+    return replace(crops, rgb=rgb, labels=crops.labels[kept], crop=crops.crop[kept])
 
 
 def warp(

@@ -18,7 +18,7 @@ from skytally.detectors.builtin.network import ConvBlock
 from skytally.errors import ModelError
 from skytally.files.output import staged_file
 from skytally.progress import progress_bar
-from skytally.training.builtin.crops import CropSampler, ImageMix
+from skytally.training.builtin.crops import CropSampler, ImageMix, black_out_edges
 from skytally.training.builtin.loss import HeadTargets, compute_losses, make_targets
 from skytally.training.builtin.recipe import TrainingRecipe
 from skytally.training.builtin.sensor import SensorSimulator
@@ -84,7 +84,7 @@ def fit(
     def make_batch(step: int) -> tuple[torch.Tensor, HeadTargets]:
         rng = np.random.default_rng([recipe.seed, step])
         crops = sampler(recipe.batch, rng)
-        crops = sensors(crops, rng) if sensors else crops
+        crops = black_out_edges(sensors(crops, rng) if sensors else crops, rng)
         rgb = crops.rgb.to(fast_dtype(device), memory_format=torch.channels_last)
         return rgb, make_targets(crops, rng)
 
