@@ -28,6 +28,7 @@ _CURVE_POINTS = 40
 _CHECKPOINT_S = 20.0
 _GENTLE_EVEN_SHARE = 0.65
 
+_LEAST_HEAD_LR = 1e-3
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
@@ -70,7 +71,7 @@ def fit(
     """
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm2d) and recipe.gentle:
+        if isinstance(layer, nn.BatchNorm2d) and (recipe.gentle or recipe.keep_norms):
             layer.eval()
     optimisers = make_optimisers(network, recipe.lr, fast_dtype(device))
     full_rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
@@ -193,8 +194,10 @@ def make_optimisers(
     taken = set(map(id, turned))
     rest = {name: p for name, p in network.named_parameters() if id(p) not in taken}
     pretrained = [rest.pop(name) for name in list(rest) if name.startswith("backbone.")]
+    head = [rest.pop(name) for name in list(rest) if name.startswith("head.")]
     groups = [
         {"params": list(rest.values()), "lr": lr / 2, "weight_decay": 0.0},
+        {"params": head, "lr": max(lr / 2, _LEAST_HEAD_LR), "weight_decay": 0.0},
         {"params": pretrained, "lr": lr / 25, "weight_decay": 0.05},
     ]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=turned[0].is_cpu)

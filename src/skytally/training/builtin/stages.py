@@ -109,7 +109,8 @@ class TrainingStages:
     def _fit(
         self, network: nn.Module, stage: str, mix: ImageMix, recipe: TrainingRecipe
     ) -> nn.Module:
-        recipe = replace(recipe, minutes=None if recipe.steps else recipe.minutes, gentle=False)
+        minutes = None if recipe.steps else recipe.minutes
+        recipe = replace(recipe, minutes=minutes, gentle=False, keep_norms=False)
         log = partial(write_curve, path=self.folder / f"stage-{stage}-curves.csv")
         checkpoint = self.folder / f"stage-{stage}.pt"
         fit(network, mix, recipe, self.info.gsd_m, self.device, checkpoint, log)
