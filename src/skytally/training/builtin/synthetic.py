@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -182,6 +183,7 @@ _painters: list[_ScenePainter] = []
 
 
 def _adopt(painter: _ScenePainter) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the command's handler would print a traceback
     _painters.append(painter)
 
 
