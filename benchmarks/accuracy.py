@@ -1,13 +1,17 @@
-"""Accuracy on `val`, averaged over pixel shifts: `python benchmarks/accuracy.py [MODEL...]`.
+"""Accuracy on both test sets: `python benchmarks/accuracy.py [MODEL...]`.
 
-`val` is small, and moving its scenes by a few pixels moves the scores. So each model runs through
-`skytally.detect` on copies with a different black border at the top and left, and the scores of
-`../shared/tools/score.py` are averaged. Needs `../shared`.
+`val` has real sensors and incomplete labels. It is small, and moving its scenes by a few pixels
+moves the scores, so they are averaged over copies with a different black border at the top and
+left. `sharp_val` has nearly complete, model-made labels on fine imagery that is coarsened to three
+pixel sizes. Both are scored by `../shared/tools/score.py`. Needs `../shared`.
 """
 
 import argparse
 import runpy
+import subprocess
+import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import geopandas as gpd
@@ -36,16 +40,46 @@ def write_shifted(folder, dx, dy):
     return sorted(folder.glob("*.tif"))
 
 
-def scores(models, shifts=6, **options):
-    """(models, shifts, COLUMNS)."""
+def score_detections(folder, scenes, **options):
     score = runpy.run_path(str(SHARED / "tools/score.py"))["score"]
+    found = skytally.detect(scenes, **options).detections
+    return score(folder, gpd.GeoDataFrame(geometry=found.polygons(), crs=found.crs))
+
+
+def score_intervals(folder, **options):
+    """The share of lots inside their interval, and its median half-width; NaN if there is none."""
+    lots = gpd.read_file(folder / "lots.geojson")
+    if (unsure := folder / "unsure.geojson").exists():
+        lots.geometry = lots.difference(gpd.read_file(unsure).buffer(2).union_all())
+    table = skytally.count(folder / "scenes", lots, **options).to_geodataframe()
+    columns = ["reference", "count", "count_low", "count_high"]
+    true, count, low, high = table[columns].dropna(subset="count").astype(float).to_numpy().T
+    half_width = np.median((high - low) / 2 / np.maximum(count, 1))
+    inside = np.nan if np.isnan(half_width) else np.mean((low <= true) & (true <= high))
+    return inside, half_width
+
+
+def print_sharp_table(models, **options):
+    print("| Model | Pixels | Precision | Recall | F1 | Lot error | Bias | Inside | Half-width |")
+    print("|---" * 9 + "|")
+    with tempfile.TemporaryDirectory() as top:
+        subprocess.run([sys.executable, SHARED / "tools/sharp_val.py", top], check=True)
+        for model, folder in product(models, sorted(Path(top).iterdir())):
+            row = score_detections(folder, folder / "scenes", model=model, **options)["sharp"]
+            cells = [f"{row[key]:.3f}" for key in ("precision", "recall", "f1", "lot_error")]
+            cells += [f"{row['lot_bias']:+.1%}"]
+            cells += [f"{share:.0%}" for share in score_intervals(folder, model=model, **options)]
+            print("|", " | ".join([model, f"{folder.name} m", *cells]), "|")
+
+
+def scores(models, shifts=6, **options):
+    """On `val`: (models, shifts, COLUMNS)."""
     rows = np.zeros((len(models), shifts, len(COLUMNS)))
     with tempfile.TemporaryDirectory() as folder:
         for shift, (dx, dy) in enumerate(SHIFTS_PX[:shifts]):
             scenes = write_shifted(Path(folder), dx, dy)
             for index, model in enumerate(models):
-                found = skytally.detect(scenes, model=model, **options).detections
-                result = score(VAL, gpd.GeoDataFrame(geometry=found.polygons(), crs=found.crs))
+                result = score_detections(VAL, scenes, model=model, **options)
                 rows[index, shift] = [result[group][key] for group, key in COLUMNS]
     return rows
 
@@ -68,3 +102,6 @@ if __name__ == "__main__":
     parser.add_argument("--conf", type=float)
     arguments = vars(parser.parse_args())
     print_table(arguments["models"], scores(**arguments))
+    print()
+    del arguments["shifts"]
+    print_sharp_table(**arguments)

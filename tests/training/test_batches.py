@@ -106,7 +106,9 @@ def test_sensors_change_the_look_and_move_nothing():
     rgb[..., 17:24, 30:46] = 0.9
     seen = through_sensors(rgb).rgb
     grey = seen.mean(1)
-    centres = [measured(one > (one.max() + one.median()) / 2)[0] for one in grey]
+    centres = [
+        measured(one > (one.max() + one.median()) / 2)[0] for one in grey if one.std() > 0.02
+    ]
     assert np.median(centres, axis=0) == pytest.approx([38, 20.5], abs=0.2)
     assert 0 <= seen.min() < seen.max() <= 1
     assert grey.mean((1, 2)).std() > 0.03

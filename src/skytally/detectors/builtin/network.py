@@ -15,8 +15,8 @@ from torch.nn import functional
 from skytally.detectors.builtin.model import METADATA_KEY, ModelInfo
 from skytally.errors import ModelError
 
-HEAD_CHANNELS = 9
-"""Four centre logits, cos 2θ, sin 2θ, log length, log width, and the logit of `large`."""
+HEAD_CHANNELS = 10
+"""Four centre logits, cos 2θ, sin 2θ, log length, log width; logits of `large` and legibility."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ def new_head(inputs: int, outputs: int = HEAD_CHANNELS) -> nn.Conv2d:
     """A head that starts by finding nothing, as most ground holds nothing."""
     head = nn.Conv2d(inputs, outputs, 1)
     nn.init.normal_(head.weight, std=0.01)
-    bias = torch.tensor([-math.log(99)] * 4 + [0.0] * 4 + [-0.3])
+    bias = torch.tensor([-math.log(99)] * 4 + [0.0] * 4 + [-0.3, 2.0])
     head.bias = nn.Parameter(bias[:outputs].clone())
     return head
 

@@ -21,7 +21,7 @@ _CELL_PX = 128
 _ZOOM = 1.2
 _EMPTY_SHARE = 0.25
 """Crops aimed at ground with no vehicle, for each one aimed at vehicles."""
-_LARGE_WEIGHT, _LOOKALIKE_WEIGHT = 3.0, 0.3
+_LARGE_WEIGHT = 3.0
 _PADDED_SHARE = 0.25
 
 
@@ -35,6 +35,8 @@ class CropBatch:
         labels: The vehicles whose centres are in the crops, each in its crop's pixels.
         crop: Which crop each label is in.
         source_gsd_m: (N,) how coarse each crop's imagery was.
+        legibility: (N, side / 2, side / 2), about the share of cars that could still be found.
+            It is known only for crops that went through a simulated sensor.
     """
 
     rgb: Tensor
@@ -42,6 +44,7 @@ class CropBatch:
     labels: LabelArray
     crop: NDArray[np.intp]
     source_gsd_m: NDArray[np.float64]
+    legibility: Tensor | None = None
 
 
 ImageMix = Sequence[tuple[Images, float]]
@@ -201,9 +204,10 @@ def _weigh_cells(images: Images) -> tuple[NDArray[np.intp], NDArray[np.float64]]
         usable = np.zeros(count.shape, bool)
         usable[y * 16 // _CELL_PX, x * 16 // _CELL_PX] = True
         labels = image.labels[image.labels["strength"] >= 0]
-        weight = labels["strength"] * (1 + _LARGE_WEIGHT * (labels["large"] == 1))
+        # A label of no strength is a hard negative, and draws as many crops as a car.
+        weight = 1 + _LARGE_WEIGHT * labels["strength"] * (labels["large"] == 1)
         x, y = np.clip(centres(labels) // _CELL_PX, 0, np.array(count.shape[::-1]) - 1).T
-        np.add.at(count, (y.astype(int), x.astype(int)), np.maximum(weight, _LOOKALIKE_WEIGHT))
+        np.add.at(count, (y.astype(int), x.astype(int)), weight)
         y, x = np.nonzero(usable | (count > 0))
         cells.append(np.column_stack([np.full(len(x), index), x, y]))
         vehicles.append(count[y, x])

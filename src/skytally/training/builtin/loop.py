@@ -43,6 +43,7 @@ class LossPoint(NamedTuple):
     heat_loss: float
     box_loss: float
     class_loss: float
+    legibility_loss: float
 
 
 @dataclass

@@ -18,7 +18,7 @@ SIGMA_PX = 2.6
 _SIGMA_PER_LENGTH, _LONGEST_SIGMA_PX = 0.11, 7.0
 _REACH_CELLS = 9
 _BOX_SAMPLES = 2
-_HEAT_WEIGHT, _BOX_WEIGHT, _CLASS_WEIGHT = 40.0, 0.25, 0.15
+_HEAT_WEIGHT, _BOX_WEIGHT, _CLASS_WEIGHT, _LEGIBILITY_WEIGHT = 40.0, 0.25, 0.15, 0.4
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,9 @@ class HeadTargets:
         heat: (N, side / 2, side / 2), a Gaussian on each vehicle.
         counted: The same shape; 0 where any answer is allowed.
         places: (3, K) crop, row and column of stride-4 cells near the vehicles' centres.
-        wanted: (K, 5) the head's last channels there.
+        wanted: (K, 5) the box and class channels there.
         weights: (K, 5) how far each of those is known.
+        legibility: (N, side / 4, side / 4), or None where the crops do not teach it.
     """
 
     heat: Tensor
@@ -38,16 +39,24 @@ class HeadTargets:
     places: Tensor
     wanted: Tensor
     weights: Tensor
+    legibility: Tensor | None
 
 
 def make_targets(crops: CropBatch, rng: np.random.Generator) -> HeadTargets:
     heat, ignored = _draw_heat(crops)
     excused = torch.maximum(crops.unlabelled, (ignored > 0.05).float()) * (heat < 0.05)
-    return HeadTargets(heat, 1 - excused, *_sample_boxes(crops, rng))
+    places, wanted, weights = _sample_boxes(crops, rng)
+    if crops.legibility is None:
+        return HeadTargets(heat, 1 - excused, places, wanted, weights, None)
+    # Where vehicles cannot be seen, the network is taught to find none.
+    visible = (3 * crops.legibility - 0.3).clamp_(0, 1)
+    weights *= visible[places[0], 2 * places[1], 2 * places[2], None]
+    legibility = functional.avg_pool2d(crops.legibility, 2)
+    return HeadTargets(heat * visible, 1 - excused * visible, places, wanted, weights, legibility)
 
 
 def compute_losses(head: Tensor, targets: HeadTargets) -> Tensor:
-    """The weighted errors of the heat map, the boxes and the classes."""
+    """The weighted errors of the heat map, the boxes, the classes and the legibility."""
     logits = functional.pixel_shuffle(head[:, :4], 2)[:, 0].float()
     heat = functional.binary_cross_entropy_with_logits(logits, targets.heat, targets.counted)
     crop, row, column = targets.places
@@ -57,9 +66,11 @@ def compute_losses(head: Tensor, targets: HeadTargets) -> Tensor:
         given[:, 4], wanted[:, 4], weights[:, 4], reduction="sum"
     )
     count = len(given) + 10 * _BOX_SAMPLES
-    return torch.stack(
-        [_HEAT_WEIGHT * heat, _BOX_WEIGHT * box / count, _CLASS_WEIGHT * large / count]
-    )
+    legibility = heat.new_zeros(())
+    if (legible := targets.legibility) is not None:
+        legibility = functional.binary_cross_entropy_with_logits(head[:, 9].float(), legible)
+    errors = _HEAT_WEIGHT * heat, _BOX_WEIGHT * box / count, _CLASS_WEIGHT * large / count
+    return torch.stack([*errors, _LEGIBILITY_WEIGHT * legibility])
 
 
 def _sigma_along_px(labels: LabelArray) -> NDArray[np.float32]:

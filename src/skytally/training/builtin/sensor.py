@@ -23,7 +23,11 @@ _FAMILIES = {  # least and most pixel size, in the network's; odds for sharp and
     "fine": (1, 1, 0.27, 0.4),
     "coarse": (1.25, 2.7, 0.69, 0.11),
     "resampled": (1.5, 2.1, 0, 0.45),  # no more blur, but noise and JPEG at a satellite's pixels
+    "enlarged": (3.5, 10, 0.04, 0.04),
 }
+_LEGIBLE_BY_RESOLUTION_M = (0.3, 0.5, 0.75, 1, 1.4, 2), (0.98, 0.95, 0.87, 0.6, 0.15, 0.01)
+_FAINTEST = 0.07
+"""With less of their contrast left than this, most cars are lost."""
 _PER_FAMILY, _MASKS = 64, 256
 _JPEG_LUMA = [
     [16, 11, 10, 16, 24, 40, 51, 61],
@@ -54,7 +58,7 @@ class SensorSimulator:
         sensors = [
             _make_sensor(side_px, name, rng) for name in _FAMILIES for _ in range(_PER_FAMILY)
         ]
-        encode, decode = map(np.array, zip(*sensors, strict=True))
+        encode, decode, self._resolution_px = map(np.array, zip(*sensors, strict=True))
         # Denormal numbers are slow on a CPU.
         self._encode, self._decode = (self._upload(m * (abs(m) > 1e-5)) for m in (encode, decode))
         rows, tables = encode.shape[2], np.array([_JPEG_LUMA, _JPEG_CHROMA, _JPEG_CHROMA]) / 255
@@ -62,6 +66,7 @@ class SensorSimulator:
         noise = rng.standard_normal((_PER_FAMILY, 3, rows, rows), np.float32)
         self._noise = self._upload(noise * np.array([1, 0.3, 0.3])[:, None, None])
         self._shadows = self._upload([_draw_shadow(side_px, rng) for _ in range(_MASKS)])
+        self._covers = self._upload([_draw_cover(side_px, rng) for _ in range(_MASKS)])
 
     def __call__(self, crops: CropBatch, rng: np.random.Generator) -> CropBatch:
         """The first eighth of the crops stay as they are."""
@@ -75,11 +80,24 @@ class SensorSimulator:
         colours, haze, contrast = _random_display(n, rng)
         shown = self._mix_bands(colours, self._change_tone(rgb, rng).mul_(sunlit))
         shown.add_(self._upload(haze[..., None])).clamp_(0, 1)
+        covered, cover = rng.random(n) < 0.04, self._pick(self._covers, n, rng)
+        opacity = cover[:, :1] * self._per_crop(covered)
+        shown.lerp_(cover[:, 1:] * self._upload(rng.uniform(0.96, 1.04, (n, 3, 1, 1))), opacity)
         noise = (0.002 + 0.02 * rng.random(n) ** 3) * np.minimum(1.5 * contrast, 1)
-        noise *= rng.random(n) < 0.85
+        noise *= rng.random(n) < np.where(covered, 0.4, 0.85)
         jpeg = np.where((rng.random(n) < 0.3) & (contrast > 0.4), rng.uniform(0.15, 1.1, n), 1e-3)
         seen = self._record(shown, sensor, noise, jpeg, rng)
-        return replace(crops, rgb=torch.cat([crops.rgb[:plain], seen]))
+
+        resolution_m, sensor_m = (
+            crops.source_gsd_m.copy(),
+            self._resolution_px[sensor] * self._gsd_m,
+        )
+        resolution_m[plain:] = np.cbrt(source_m**3 + sensor_m**3) * (1 + 0.12 * jpeg)
+        legible = self._per_crop(np.interp(resolution_m, *_LEGIBLE_BY_RESOLUTION_M))
+        legible = legible * crops.rgb[..., ::2, ::2].any(1, keepdim=True)
+        left = sunlit[:, 1:2, ::2, ::2] * (1 - opacity[..., ::2, ::2]) ** 1.5
+        legible[plain:] *= 1 - torch.exp(-((left * self._per_crop(contrast) / _FAINTEST) ** 1.5))
+        return replace(crops, rgb=torch.cat([crops.rgb[:plain], seen]), legibility=legible[:, 0])
 
     def _record(
         self,
@@ -107,8 +125,8 @@ class SensorSimulator:
 
     def _cast_shadows(self, n: int, rng: np.random.Generator) -> Tensor:
         """The share of the light that reaches each pixel. Shade is a little blue."""
-        depths = np.array([(1, 1), (0.3, 0.7), (0.11, 0.3)])
-        left = rng.uniform(*depths[rng.choice(len(depths), n, p=[0.77, 0.14, 0.09])].T)
+        depths = np.array([(1, 1), (0.3, 0.7), (0.11, 0.3), (0, 0.03)])
+        left = rng.uniform(*depths[rng.choice(len(depths), n, p=[0.76, 0.14, 0.085, 0.015])].T)
         skylight = left[:, None] ** (1 + rng.random((n, 1)) * [0.12, 0, -0.18])
         return 1 - self._pick(self._shadows, n, rng) * self._upload(1 - skylight[..., None, None])
 
@@ -125,8 +143,8 @@ class SensorSimulator:
         return upload(np.asarray(values, np.float32), self._device)
 
 
-def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """For brightness and two colour differences: the matrices to JPEG's coefficients, and back."""
+def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floats, Floats, float]:
+    """Each band's matrices to JPEG's coefficients and back, and the resolution in pixels."""
     least, most, *_ = _FAMILIES[family]
     pixel = least * (most / least) ** (rng.random() ** (0.75 if family == "coarse" else 1))
     samples, resampled = round(side / pixel), family == "resampled"
@@ -140,6 +158,8 @@ def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floa
         spread = pixel * rng.uniform(0.8, 2.0)
         bands[1:] = [_gaussian(at + shift, side, spread) for shift in rng.normal(0, 0.3 * pixel, 2)]
     back = _resize(samples, side, cv2.INTER_CUBIC if rng.random() < 0.85 else cv2.INTER_LINEAR)
+    if family == "enlarged" and rng.random() < 0.45:
+        back = _resize(samples, side, rng.choice([cv2.INTER_LINEAR, cv2.INTER_NEAREST_EXACT]))
     colour, offset = samples if rng.random() < 0.3 else samples // 2, rng.integers(8)
     encode, decode = np.zeros((3, side + 8, side)), np.zeros((3, side, side + 8))
     for band, count in enumerate([samples, colour, colour]):
@@ -149,7 +169,7 @@ def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floa
         encode[band, :rows] = cosines @ stored[np.clip(np.arange(rows) - offset, 0, count - 1)]
         restored = back @ _resize(count, samples, cv2.INTER_LINEAR)
         decode[band, :, :rows] = restored @ cosines.T[offset : offset + count]
-    return encode, decode
+    return encode, decode, 0 if resampled else (pixel + blur / 0.42) / 2
 
 
 def _gaussian(at: NDArray[Any], side: int, sigma: float) -> Floats:
@@ -183,6 +203,17 @@ def _draw_shadow(side: int, rng: np.random.Generator) -> NDArray[Any]:
             side, int(rng.integers(1, 2 + side // 64)), rng.choice([140, 260]), rng
         )
     return cv2.GaussianBlur(shade, (0, 0), rng.uniform(0.5, 1.5))[None]
+
+
+def _draw_cover(side: int, rng: np.random.Generator) -> NDArray[Any]:
+    """(2, side, side): the opacity and the brightness of a flat fill or of a cloud."""
+    if rng.random() < 0.5:
+        opacity = np.maximum(_draw_blocks(side, 2, 220, rng), rng.random() < 0.2)
+        return np.clip([opacity, np.full_like(opacity, rng.uniform(-0.1, 1.2))], 0, 1)
+    opacity = rng.uniform(0.7, 2.2) + 0.5 * smooth_noise(side, [120, 50, 20], 0.4, rng)
+    cells_px = rng.uniform(25, 160) / 2.0 ** np.arange(rng.integers(1, 5))
+    billows = rng.uniform(0.005, 0.09) * smooth_noise(side, cells_px, rng.uniform(0.3, 0.6), rng)
+    return np.clip([opacity, rng.uniform(0.5, 0.97) + billows], 0, 1)
 
 
 def _random_display(count: int, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:

@@ -1,0 +1,154 @@
+"""The labels that the built-in model trains on, put together from `../shared/data/vehicles`.
+
+Only `checked_train.json` is nearly complete. The other files leave out hard vehicles, and a model
+that is taught those as background undercounts. So where a model sees a vehicle that people may
+have left out, either answer is allowed, and the pool's scores are averaged with that model's.
+"""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from skytally.detectors.builtin.detector import BuiltinDetector
+
+Entry = dict[str, Any]
+"""An image or an annotation of a COCO file."""
+Labelled = list[tuple[Entry, list[Entry]]]
+
+DATA = Path(__file__).resolve().parents[2] / "shared/data/vehicles"
+MAIN_SOURCES = "kompsat", "dota", "kit", "ucmerced"
+"""Of `train.json`. Its other sources go into the pool, from which fewer crops are taken."""
+SAME_M, ROW_M = 1.5, 8.0
+NEGATIVE = 0.1
+"""A label with this score is taught as background, and draws more crops to its place."""
+
+
+def read_coco(name: str) -> Labelled:
+    content, labels = json.loads((DATA / name).read_text()), defaultdict(list)
+    for label in content["annotations"]:
+        labels[label["image_id"]].append(label)
+    return [(image, labels[image["id"]]) for image in content["images"]]
+
+
+def write_coco(images: Labelled, path: Path) -> None:
+    labels = [{**label, "image_id": n} for n, (_, own) in enumerate(images) for label in own]
+    content = {
+        "images": [{**image, "id": n} for n, (image, _) in enumerate(images)],
+        "annotations": [{**label, "id": n} for n, label in enumerate(labels)],
+        "categories": [{"id": 1, "name": "car"}, {"id": 2, "name": "large"}],
+    }
+    path.write_text(json.dumps(content))
+
+
+def held_out() -> Labelled:
+    """What the threshold and intervals are fitted on: all of one checked source, every eighth
+    image of the others (but Rotterdam's, which overlap), and every eighth empty sheet."""
+    checked = [
+        (image, labels)
+        for n, (image, labels) in enumerate(read_coco("checked_train.json"))
+        if image["source"] == "eastafrica" or (n % 8 == 3 and image["source"] != "rotterdam")
+    ]
+    return checked + [e for e in read_coco("train.json") if e[0]["source"] == "ucmerced"][3::8]
+
+
+def write_training_data(model: Path, train_path: Path, pool_path: Path) -> None:
+    """`model` is the export that looks for omissions."""
+    detector, unused = BuiltinDetector(model, conf=0.1), {i["file_name"] for i, _ in held_out()}
+
+    def read(name: str) -> Labelled:
+        return [
+            (image, labels)
+            for image, labels in read_coco(name)
+            if image["file_name"] not in unused and image["source"] != "eastafrica"
+        ]
+
+    train, pool = read("checked_train.json"), []
+    checked = {image["file_name"]: (image, labels) for image, labels in train}
+    for image, labels in read("train.json"):
+        marked = image, labels + mark_omissions(image, labels, find(detector, image))
+        (train if image["source"] in MAIN_SOURCES else pool).append(marked)
+    for image, guesses in read("pool.json") + read("open.json"):
+        labels = merge_guesses(image, guesses, find(detector, image))
+        if image["file_name"] in checked:
+            outlined, better = checked[image["file_name"]]
+            labels = [label for label in labels if not is_checked(label, outlined)]
+            labels += [label for label in better if is_checked(label, outlined)]
+        pool.append((image, labels))
+    write_coco(train, train_path)
+    write_coco(pool, pool_path)
+
+
+def find(detector: BuiltinDetector, image: Entry) -> list[Entry]:
+    rgb, scale = read_rgb(image), image["gsd"] / detector.info.gsd_m
+    size = np.round(np.array(rgb.shape[1::-1]) * scale).astype(int)
+    way = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    (found,) = detector([cv2.resize(rgb, size.tolist(), interpolation=way)])
+    outlines = found.corners * rgb.shape[1::-1] / size
+    return [
+        {
+            "category_id": int(class_id) + 1,
+            "bbox": [*corners.min(0), *np.ptp(corners, axis=0)],
+            "segmentation": [corners.ravel().tolist()],
+            "score": float(score),
+        }
+        for corners, score, class_id in zip(outlines, found.score, found.class_id, strict=True)
+    ]
+
+
+def mark_omissions(image: Entry, labels: list[Entry], found: list[Entry]) -> list[Entry]:
+    """A find with no label is ignored if it is strong or in a row of labelled vehicles."""
+    marks = []
+    for guess, gap_m in zip(found, nearest(image, found, labels)[0], strict=True):
+        least = 0.22 if gap_m < ROW_M else 0.55 if labels else 0.7
+        if gap_m > SAME_M:
+            marks.append(
+                guess | ({"iscrowd": 1} if guess["score"] > least else {"score": NEGATIVE})
+            )
+    return marks
+
+
+def merge_guesses(image: Entry, first: list[Entry], second: list[Entry]) -> list[Entry]:
+    """The mean of two models' scores, and a little more beside a vehicle that both are sure of.
+
+    A weak guess on its own is most often a roof fitting or a boat, and becomes a hard negative.
+    """
+    gaps_m, partners = nearest(image, first, second)
+    pairs = [
+        (guess, second[partner]["score"] if gap_m < SAME_M else 0)
+        for guess, gap_m, partner in zip(first, gaps_m, partners, strict=True)
+    ]
+    gaps_m, _ = nearest(image, second, first)
+    pairs += [(guess, 0) for guess, gap_m in zip(second, gaps_m, strict=True) if gap_m >= SAME_M]
+    merged = [guess | {"score": (guess["score"] + other) / 2} for guess, other in pairs]
+    gaps_m, _ = nearest(image, merged, [guess for guess in merged if guess["score"] > 0.55])
+    return [
+        guess
+        | {"score": min(1.2 * score, 1) if gap_m < ROW_M else score if score > 0.36 else NEGATIVE}
+        for guess, gap_m in zip(merged, gaps_m, strict=True)
+        if (score := guess["score"]) > 0.12
+    ]
+
+
+def nearest(image: Entry, these: list[Entry], those: list[Entry]) -> tuple[Any, Any]:
+    """For each of `these`, the metres to the nearest of `those`, and its index."""
+    return KDTree(centres(those) * image["gsd"]).query(centres(these) * image["gsd"])
+
+
+def centres(labels: list[Entry]) -> NDArray[np.float64]:
+    boxes = np.reshape([label["bbox"] for label in labels], (-1, 4))
+    return boxes[:, :2] + boxes[:, 2:] / 2
+
+
+def is_checked(label: Entry, image: Entry) -> bool:
+    squares, centre = np.array(image["labelled_area"]), centres([label])
+    return bool(((squares.min(1) <= centre) & (centre < squares.max(1))).all(1).any())
+
+
+def read_rgb(image: Entry) -> NDArray[Any]:
+    return cv2.imread(DATA / image["file_name"], cv2.IMREAD_COLOR_RGB)
