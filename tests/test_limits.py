@@ -58,13 +58,12 @@ def attempts():
     import numpy as np
     import shapely
 
-    from skytally import Calibration, load_detector, open_scene, read_zones
+    import skytally
+    from skytally import Calibration, load_detector, open_scene, read_zones, sample_chips
+    from skytally.api.evaluate_counts import evaluate_counts
     from skytally.datasets import read_dataset, tile_dataset
     from skytally.imagery.sources import find_scenes
-    from skytally.workflows.dataset_sample import sample_chips
-    from skytally.workflows.evaluate_counts import evaluate_counts
-    from skytally.workflows.saved_predictions import SavedPredictions
-    from skytally.workflows.study.file import read_study
+    from skytally.studies.file import read_study
 
     def tiles(count):
         image = {"id": 1, "file_name": "a.png", "width": 64 * (count + 1), "height": 64}
@@ -80,7 +79,9 @@ def attempts():
         "A vector file": lambda n: read_zones(sparse("lots.gpkg")(n)),
         "A zipped vector file, unpacked": lambda n: read_zones(zipped(n)),
         "A label file": lambda n: read_dataset(sparse("labels.json", coco_start)(n)),
-        "A file of COCO predictions": lambda n: SavedPredictions(sparse("found.json", "[{")(n)),
+        "A file of COCO predictions": lambda n: skytally.detect(
+            "a.tif", model=sparse("found.json", "[{")(n)
+        ),
         "A STAC file": lambda n: find_scenes(sparse("items.json")(n)),
         "A calibration": lambda n: Calibration.read(sparse("mine.json")(n)),
         "A study file": lambda n: read_study(sparse("study.toml")(n)),
@@ -127,8 +128,8 @@ def test_input_past_a_limit_is_refused_with_that_limit(outcomes, name):
 
 
 def test_the_other_limits_are_as_stated():
+    from skytally.datasets.embedding import MAX_IMAGES
     from skytally.datasets.source import MAX_FILES
-    from skytally.workflows.dataset_embed import MAX_IMAGES
 
     assert [LIMITS[name] for name in sorted(NOT_TRIED)] == [MAX_FILES, MAX_IMAGES]
 

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from skytally.api.study import list_runs, study, train_runs
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, write_dataset
-from skytally.errors import InputError, OutputError
-from skytally.files.vehicles import write_detections
-from skytally.workflows.study import study, study_runs, train_runs
-from skytally.workflows.training_result import TrainingResult
+from skytally.errors import DataWarning, InputError, OutputError
+from skytally.results.vehicles import write_detections
+from skytally.studies import scores
 
 from .drawn import drawn_dataset
+from .old_runs import write_half_finished_study
 from .red_models import GREEN, RED, crowd, picture, write_onnx, write_scene
 
 STUDIES = Path(__file__).parents[2] / "studies"
@@ -50,17 +51,19 @@ def labels(spots, classes=("car",), class_id=0):
 @pytest.fixture
 def calls(tmp_path, monkeypatch):
     """What was trained. A model called `red` sees red cars; any other, green ones too."""
-    red = write_onnx(tmp_path / "red.onnx", "columns", names={0: "car"}, task="detect")
+    notes = {"task": "detect", "skytally_notes": '{"gsd_m": 0.3}'}
+    red = write_onnx(tmp_path / "red.onnx", "columns", names={0: "car"}, **notes)
     names = {0: "car", 1: "truck"}
-    both = write_onnx(tmp_path / "both.onnx", "columns", classes=2, names=names, task="detect")
+    both = write_onnx(tmp_path / "both.onnx", "columns", classes=2, names=names, **notes)
     made = []
 
-    def train(dataset, output, **options):
-        made.append({"name": output.name, "train": dataset, **options})
+    def train(dataset, output, options, overwrite):
+        made.append({"name": output.name, "train": dataset, **vars(options)})
         model = shutil.copy(red if output.name.startswith("red") else both, output / "model.onnx")
-        return TrainingResult(Path(model), output)
+        (output / "run.json").write_text('{"format_version": 1, "arch": "builtin"}')
+        return Path(model), None, None
 
-    monkeypatch.setattr("skytally.workflows.study.runs.train", train)
+    monkeypatch.setattr("skytally.studies.runs.train_model", train)
     return made
 
 
@@ -108,10 +111,20 @@ def test_counts_are_per_zone_where_zones_are_given(file, calls, tmp_path):
     assert (red.zones, red.mean_abs_rel_error, red.mean_abs_count_error) == (2, 0.5, 1)
 
 
+def test_models_can_be_scored_on_each_images_own_pixels(file, calls, tmp_path, monkeypatch):
+    asked, real = [], scores.load_detector
+    monkeypatch.setattr(
+        scores, "load_detector", lambda *a, **how: asked.append(how["gsd_m"]) or real(*a, **how)
+    )
+    file.write_text('model_gsd_m = "scene"' + STRATEGIES.split("[models.both]")[0])
+    assert study(file, tmp_path / "out").strategies["recall"].tolist() == [0.75] * 5
+    assert set(asked) == {"scene"}
+
+
 def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_path):
     out = tmp_path / "out"
     train_runs(file, out, "red-III")
-    assert [name for name, done in study_runs(file, out).items() if done] == ["red-II", "red-III"]
+    assert [name for name, done in list_runs(file, out).items() if done] == ["red-II", "red-III"]
     study(file, out)
     study(file, out)
     assert len(calls) == 6
@@ -126,7 +139,7 @@ def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_pat
     ("old", "new", "message"),
     [
         ('source = "air"', 'source = "sea"', "cannot hold 'sea'. Choose from air, space"),
-        ('sources = ["air"]', 'sorces = ["air"]', "`sorces` is unknown"),
+        ('sources = ["air"]', 'sorces = ["air"]', "`data.air.sorces` is unknown. Use path"),
         ('sources = ["air"]', 'sources = ["sea"]', "none of the sources"),
         ('sources = ["air"]', 'sources = ["air"]\ntest = "data"', "both trained and tested"),
         ('path = "data"', 'path = "nowhere"', "does not exist"),
@@ -134,6 +147,20 @@ def test_finished_runs_are_skipped_and_changed_ones_refused(file, calls, tmp_pat
         ("[models.both]", "[models.both]\nepoch = 3", "'epoch' is not a setting"),
         ("when.III", "when.IV", "cannot hold 'IV'"),
         ("steps = 2", "steps 2", "not TOML"),
+        ('sources = ["air"]', 'sources = "air"', "data.air.sources cannot be 'air'. Give a list"),
+        ('sources = ["air"]', "gsd_m = -1", "gsd_m cannot be -1. Give a number above 0"),
+        ('path = "data"', "path = 3", "path cannot be 3. Give a path"),
+        ('path = "data"', "", "`data.air.path` is missing"),
+        (
+            "title",
+            'model_gsd_m = "own"\ntitle',
+            'model_gsd_m cannot be .own.. Give 0.01 to 1, or "scene"',
+        ),
+        ("title", "conf = 25\ntitle", "conf cannot be 25. Give a number above 0 and below 1"),
+        ("title", "format_version = 2\ntitle", "Upgrade skytally"),
+        ('source = "air"', 'source = "space"', "cannot hold 'space' twice"),
+        ("[strategies]", '[strategies]\nfuse = ["red", "both"]', "Give pairs"),
+        ("[strategies]", "[matrix]\n[strategies]", "matrix.datasets is empty"),
     ],
 )
 def test_mistakes_are_refused_before_any_training(file, calls, tmp_path, old, new, message):
@@ -141,6 +168,49 @@ def test_mistakes_are_refused_before_any_training(file, calls, tmp_path, old, ne
     with pytest.raises(InputError, match=message):
         study(file, tmp_path / "out")
     assert not calls
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[strategies]", '[data.sea]\npath = "data"\n[strategies]', "no run uses data.sea"),
+        ("when.III", "when.car", "no run uses models.red.when.car"),
+        ('["air"]', '["air", "ari"]', "no source 'ari'"),
+    ],
+)
+def test_what_has_no_effect_is_named(file, calls, tmp_path, old, new, message):
+    file.write_text(STRATEGIES.replace(old, new, 1))
+    with pytest.warns(DataWarning, match=message):
+        train_runs(file, tmp_path / "out", "red-II")
+
+
+@pytest.mark.parametrize("name", ["report.html", "tables.tex", "runs/red-II/model.onnx"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_file_of_the_users_is_never_replaced(file, calls, tmp_path, name, overwrite):
+    (tmp_path / "runs/red-II").mkdir(parents=True)  # Ultralytics makes a `runs` folder too
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(OutputError, match="not as skytally wrote it"):
+        study(file, tmp_path, overwrite=overwrite)
+    assert (calls, (tmp_path / name).read_text()) == ([], "mine")
+
+
+def test_a_starting_model_in_the_output_is_never_replaced(file, calls, tmp_path):
+    train_runs(file, tmp_path / "out", "red-I")
+    file.write_text(STRATEGIES.replace("steps = 2", 'init = "out/runs/red-I/model.onnx"'))
+    with pytest.raises(OutputError, match="model.onnx is an input"):
+        study(file, tmp_path / "out", overwrite=True)
+    assert len(calls) == 1
+
+
+def test_a_half_finished_study_of_0_2_0_goes_on(cli, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    write_half_finished_study()
+    listed = cli("study", "study.toml", "-o", "out", "--list", "--only", "b-I*")
+    assert listed.out.split() == ["b-I", "finished", "b-II", "waiting", "b-III", "waiting"]
+    result = cli("study", "study.toml", "-o", "out", "--only", "b-II")
+    assert result.code == 0, result.err
+    assert "Resuming the run in" in result.err
 
 
 def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_path):
@@ -182,18 +252,18 @@ def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_pat
 def test_the_shipped_studies_hold_the_papers_runs(tmp_path, name, runs):
     for dataset in ("xview", "dota", "vedai", "dior", "fair1m", "vme", "target"):
         (tmp_path / "data" / dataset).mkdir(parents=True)
-    assert len(study_runs(shutil.copy(STUDIES / f"{name}.toml", tmp_path), tmp_path)) == runs
+    assert len(list_runs(shutil.copy(STUDIES / f"{name}.toml", tmp_path), tmp_path)) == runs
 
 
 def test_the_small_study_keeps_val_out_of_training(shared):
-    from skytally.workflows.study.file import read_study
-    from skytally.workflows.study.runs import plan_runs
+    from skytally.studies.file import read_study
+    from skytally.studies.runs import plan_runs
 
-    for run in plan_runs(read_study(STUDIES / "small.toml"))[:3]:
-        seen = [*run.material.train.images, *run.material.val.images]
+    for run in plan_runs(read_study(STUDIES / "small.toml"), Path("out"))[:3]:
+        seen = [*run.data.train.images, *run.data.val.images]
         assert {image.path.parent.name for image in seen} == {"train"}
         assert ({image.source for image in seen} == {"kompsat"}) == (run.case != "II")
-        assert {image.path.parent.name for image in run.material.test.images} == {"scenes"}
+        assert {image.path.parent.name for image in run.data.test.images} == {"scenes"}
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
-from dataset.miniatures import UTM, drops, geotiff, grey
+from dataset.miniatures import UTM, draw, drops, geotiff, grey
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,14 +12,6 @@ from skytally.datasets.rings import from_rings, rings_per_window, to_rings
 from skytally.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.DataWarning")
-
-
-def draw(path, shapes, crs=UTM, **fields):
-    """Shapes given in the pixels of `scene`."""
-    frame = gpd.GeoDataFrame(fields, geometry=list(shapes), crs=UTM)
-    frame.geometry = frame.affine_transform([0.5, 0, 0, -0.5, 500_000, 5_000_000])
-    frame.to_crs(crs).to_file(path)
-    return path
 
 
 @pytest.fixture
@@ -88,6 +80,17 @@ def test_ground_near_the_labels(scene):
     file = draw(scene.parent / "cars.gpkg", [shapely.Point(50, 50)])
     valid = load_image(read_dataset(file, area="near-labels").images[0]).valid
     assert valid.sum() == pytest.approx(np.pi * 16**2, rel=0.15)
+
+
+def test_an_area_that_is_given_takes_the_place_of_drawn_ones(scene, tmp_path):
+    shapes, kinds = [shapely.Point(50, 50), shapely.box(0, 0, 200, 160)], {"class": ["car", "area"]}
+    file = draw(tmp_path / "cars.gpkg", shapes, **kinds)
+    halves = [shapely.box(0, 0, 100, 160), shapely.box(0, 80, 100, 160)]
+    done = draw(tmp_path / "done.gpkg", halves, **{"class": ["area", "ignore"]})
+    for area, area_px in (("near-labels", np.pi * 16**2), (done, 100 * 80)):
+        dataset = read_dataset(file, area=area)
+        assert load_image(dataset.images[0]).valid.sum() == pytest.approx(area_px, rel=0.15)
+        assert drops(dataset) == {("labels", "an `area` polygon, whose place --area takes"): 1}
 
 
 def test_each_date_keeps_its_own_labels(tmp_path):

@@ -20,7 +20,7 @@ from servers import FileServer, StacServer, stac_item
 import skytally
 from skytally.detectors.builtin.detector import BuiltinDetector
 from skytally.errors import ImageryError, ImageryWarning, InputError, ModelError
-from skytally.pipeline import journal
+from skytally.pipeline import resume
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def expected(city, builtin):
 def windows_run(monkeypatch):
     """Counts the windows that the built-in model runs; saves progress after each."""
     calls, original = [], BuiltinDetector.__call__
-    monkeypatch.setattr(journal, "_SAVE_EVERY_S", 0)
+    monkeypatch.setattr(resume, "_SAVE_EVERY_S", 0)
     monkeypatch.setattr(BuiltinDetector, "__call__", lambda *a: (calls.append(1), original(*a))[1])
     return calls
 
@@ -47,13 +47,13 @@ def windows_run(monkeypatch):
 SLOW_PROGRAM = """
 import time
 from skytally.__main__ import program
-from skytally.pipeline import journal, executors
+from skytally.pipeline import resume, run
 
-journal._SAVE_EVERY_S, original = 0, executors.run_windows
+resume._SAVE_EVERY_S, original = 0, run.run_windows
 def stall_after_the_first_row(job, windows):
     time.sleep(60 * (windows[0].rect.y0 > 0))
     return original(job, windows)
-executors.run_windows = stall_after_the_first_row
+run.run_windows = stall_after_the_first_row
 program()
 """
 
@@ -153,7 +153,9 @@ def test_a_bad_scene_fails_alone_on_a_cluster(cluster, tmp_path):
     cut.write_bytes(cut.read_bytes()[:500_000])
     memory = rasterio.MemoryFile(good.read_bytes())
     with memory, memory.open() as here_only, pytest.warns(ImageryWarning):
-        found = skytally.detect([cut, here_only, good], model=Bright(), scheduler=cluster)
+        found = skytally.detect(
+            [cut, here_only, good], model=Bright(), mosaic=False, scheduler=cluster
+        )
     assert len(found) == 225
     damaged, absent = (str(failure.error) for failure in found.failures)
     assert "truncated" in damaged
@@ -175,7 +177,7 @@ def test_a_model_that_cannot_reach_the_workers_is_named(cluster, city):
 
 def test_an_absent_cluster_or_gpu_is_an_error(city, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("skytally.pipeline.executors._CONNECT_S", 0.2)
+    monkeypatch.setattr("skytally.pipeline.cluster._CONNECT_S", 0.2)
     with pytest.raises(InputError, match="No Dask cluster"):
         skytally.detect(city, scheduler="tcp://127.0.0.1:1")
     if not pytest.importorskip("torch").cuda.is_available():
@@ -231,7 +233,7 @@ def test_a_stumbling_server_gives_the_right_count(served, how, after):
 
 @pytest.mark.parametrize("how", ["503", "drop", "cut"])
 def test_a_server_that_stays_down_gives_a_named_failure(served, how, monkeypatch):
-    monkeypatch.setattr("skytally.imagery.access._REMOTE_TRIES", 2)
+    monkeypatch.setattr("skytally.imagery.raster._REMOTE_TRIES", 2)
     with FileServer(served) as server:
         server.fail(how, after=6)
         with pytest.raises(ImageryError, match=r"a\.tif could not be fetched"):

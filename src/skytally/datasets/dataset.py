@@ -1,4 +1,16 @@
-"""The one type for labelled imagery."""
+"""The one type for labelled imagery. Its labels are `Detections` with these columns:
+
+| Column | Meaning |
+|---|---|
+| `image` | The name of the image, in whose pixels the corners are |
+| `oriented` | The corners follow the object's sides; otherwise they are a horizontal box |
+| `point_only` | The labeller marked only the position; the size is nominal or a model's |
+| `ignore` | Neither an object to find nor background: COCO's `iscrowd` |
+| `difficult` | The flag of DOTA and DIOR |
+| `labelled_by` | `model` for a detector's output, else empty |
+| `outline_by` | `model` where a model drew the outline round a person's label, else empty |
+| `left`, `top`, `right`, `bottom` | The horizontal box, where a source states one too |
+"""
 
 from __future__ import annotations
 
@@ -7,23 +19,74 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skytally.boxes.affine import applied
-from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.groups import distinct, rows_of_groups
-from skytally.datasets.labels import as_horizontal, completed
+from skytally.boxes.detections import Detections, Floats, apply_affine
+from skytally.boxes.groups import number_runs, rows_of_groups
 from skytally.errors import DataWarning, InputError
+
+MODEL = "model"
+MODEL_LABELLED = "model-labelled"
+"""How `MODEL` is spelled in files."""
+BOX_COLUMNS = ("left", "top", "right", "bottom")
+DEFAULTS: dict[str, bool | str | float] = {
+    "point_only": False,
+    "ignore": False,
+    "difficult": False,
+    "labelled_by": "",
+    "outline_by": "",
+    **dict.fromkeys(BOX_COLUMNS, np.nan),
+}
+
+
+def add_default_columns(labels: Detections) -> Detections:
+    """Add each standard column that the labels lack."""
+    missing = {name: value for name, value in DEFAULTS.items() if name not in labels.columns}
+    if "oriented" not in labels.columns:
+        labels = labels.with_columns(oriented=is_turned(labels.corners))
+    return labels.with_columns(**missing) if missing else labels
+
+
+def is_turned(corners: Floats) -> np.ndarray:
+    """Whether each outline has a side that is neither level nor upright."""
+    sides = np.abs(corners - np.roll(corners, 1, axis=1))
+    return np.asarray((sides.min(axis=2) > 1e-3).any(axis=1))
+
+
+def horizontal_boxes(labels: Detections) -> Floats:
+    """(N, 4) x min, y min, x max, y max: as the source states them, else the outline's bounds."""
+    stated = np.column_stack([labels.columns[name] for name in BOX_COLUMNS])
+    return np.where(np.isnan(stated), labels.xyxy, stated)
+
+
+def with_boxes(labels: Detections, xyxy: Floats) -> Detections:
+    """State the horizontal boxes that go with the outlines."""
+    return labels.with_columns(**dict(zip(BOX_COLUMNS, xyxy.T, strict=True)))
+
+
+def as_horizontal(labels: Detections) -> Detections:
+    """Each outline replaced by its horizontal box."""
+    corners = Detections.from_xyxy(horizontal_boxes(labels)).corners
+    return replace(labels, corners=corners).with_columns(oriented=False, outline_by="")
+
+
+def move_labels(labels: Detections, scale: Floats, offset: Floats) -> Detections:
+    """Outlines and stated boxes times `scale`, plus `offset`; each is (2,) or (N, 2)."""
+    scale, offset = np.reshape(scale, (-1, 2)), np.reshape(offset, (-1, 2))
+    stated = np.column_stack([labels.columns[name] for name in BOX_COLUMNS])
+    outlines = replace(labels, corners=labels.corners * scale[:, None] + offset[:, None])
+    return with_boxes(outlines, stated * np.tile(scale, 2) + np.tile(offset, 2))
+
 
 SPLITS = ("train", "val", "test")
 
 Ring = tuple[tuple[float, float], ...]
 FieldValue = str | int | float | bool
-Kind = Literal["labels", "images", "files", "scenes"]
+Kind = Literal["labels", "images", "files", "scenes", "fields"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,17 +136,18 @@ class ImageInfo:
 
     @property
     def stem(self) -> str:
-        return PurePosixPath(self.name).stem
+        name = self.name.rpartition("/")[2]
+        return name.rpartition(".")[0] or name
 
     def on_map(self, pixels: Floats) -> Floats:
         """(..., 2) pixel coordinates in `crs`."""
-        return applied(self._to_map, pixels)
+        return apply_affine(self._to_map, pixels)
 
     def in_pixels(self, points: Floats) -> Floats:
         """The inverse of `on_map`."""
         from affine import Affine
 
-        return applied(~Affine(*self._to_map), points)
+        return apply_affine(~Affine(*self._to_map), points)
 
     @property
     def _to_map(self) -> tuple[float, ...]:
@@ -117,7 +181,11 @@ class Drop:
         return f"{self.count:,} {what}: {self.cause}{first}"
 
 
-def tally(drops: Iterable[Drop]) -> tuple[Drop, ...]:
+def drop_all(what: Kind, cause: str, names: Sequence[str]) -> Drop:
+    return Drop(what, cause, len(names), names[0] if names else "")
+
+
+def _merge_drops(drops: Iterable[Drop]) -> tuple[Drop, ...]:
     """One entry per cause."""
     merged: dict[tuple[str, str], Drop] = {}
     for drop in drops:
@@ -133,12 +201,13 @@ class Dataset:
 
     Attributes:
         images: Every image, those without labels too.
-        labels: Boxes in the pixels of their images, with the columns of `datasets.labels`.
+        labels: Boxes in the pixels of their images, with the columns that are listed above.
         name: Shown in reports.
         format: The format that it was read from.
         dropped: What was left out on the way, by cause.
         category_ids, supercategories: By class name, where the source has them.
         description: How it was made, for the `info` of a COCO file.
+        inputs: The label files and folders that it was read from, which no output replaces.
     """
 
     images: tuple[ImageInfo, ...]
@@ -149,13 +218,16 @@ class Dataset:
     category_ids: Mapping[str, int] = field(default_factory=dict)
     supercategories: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
+    inputs: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         labels = self.labels if len(self.labels) else self.labels.with_columns(image="")
         if "image" not in labels.columns or labels.crs is not None:
             raise InputError("Labels must be in pixels, with an `image` column of image names.")
         vars(self).update(
-            images=tuple(self.images), labels=completed(labels), dropped=tally(self.dropped)
+            images=tuple(self.images),
+            labels=add_default_columns(labels),
+            dropped=_merge_drops(self.dropped),
         )
         if len(self._positions) < len(self.images):
             names = enumerate(image.name for image in self.images)
@@ -169,7 +241,7 @@ class Dataset:
     @cached_property
     def image_index(self) -> NDArray[np.intp]:
         """For each label, the position of its image in `images`."""
-        names, which = distinct(self.labels.columns["image"])
+        names, which = number_runs(self.labels.columns["image"])
         try:
             return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))[which]
         except KeyError as error:
@@ -209,8 +281,8 @@ class Dataset:
         """The images of one split."""
         return self.keep_images([image.split == name for image in self.images])
 
-    def asked_split(self, name: str) -> Dataset:
-        """`split`, for a name that a user gave."""
+    def require_split(self, name: str) -> Dataset:
+        """As `split`, but a name that it lacks is an error."""
         if name not in self.splits:
             have = ", ".join(filter(None, self.splits)) or "none"
             raise InputError(f"{self.name} has no split {name!r}. Its splits are: {have}.")
@@ -240,7 +312,15 @@ class Dataset:
         dropped = (*self.dropped, *([lost] if cause else []))
         return replace(self, labels=self.labels[keep], dropped=dropped)
 
-    def noting(self, *drops: Drop) -> Dataset:
+    def drop_absent_images(self) -> Dataset:
+        """Keep only the images whose files were found."""
+        if not any(present := [image.path is not None for image in self.images]):
+            raise InputError(
+                f"The images of {self.name} are absent. Say where they are with --images."
+            )
+        return self.keep_images(present, "the image is missing or unreadable")
+
+    def add_drops(self, *drops: Drop) -> Dataset:
         return replace(self, dropped=(*self.dropped, *drops))
 
     def warn_dropped(self) -> None:
@@ -259,26 +339,29 @@ class Dataset:
             tuple(drop for part in parts for drop in part.dropped),
             {key: value for part in parts[::-1] for key, value in part.category_ids.items()},
             {key: value for part in parts[::-1] for key, value in part.supercategories.items()},
+            inputs=tuple(path for part in parts for path in part.inputs),
         )
 
-    def renamed(self, names: Sequence[str]) -> Dataset:
-        """With a new name for each image."""
+    def rename_images(self, names: Sequence[str]) -> Dataset:
+        """Give each image a new name."""
         if list(names) == list(self._positions):
             return self
         images = [replace(i, name=name) for i, name in zip(self.images, names, strict=True)]
         labels = self.labels.with_columns(image=np.array(names, object)[self.image_index])
         return replace(self, images=tuple(images), labels=labels)
 
-    def sized(self, size: tuple[int, int] | None) -> Dataset:
-        """With `size`, a width and a height, for the images whose size is unknown."""
+    def fill_image_sizes(self, size: tuple[int, int] | None) -> Dataset:
+        """Give `size`, a width and a height, to the images whose size is unknown."""
         if size is None:
             return self
         images = (i if i.width else replace(i, width=size[0], height=size[1]) for i in self.images)
         return replace(self, images=tuple(images))
 
-    def in_class_order(self, classes: Sequence[str]) -> Dataset:
-        """With a format's own list of classes, which holds all of these in some letter case."""
+    def use_class_list(self, classes: Sequence[str]) -> Dataset:
+        """Take on a format's own list of classes, if it holds all of these in some letter case."""
         spelled = {name.lower(): name for name in classes}
+        if not all(name.lower() in spelled for name in self.classes):
+            return self
         labels = replace(self.labels, classes=tuple(spelled[n.lower()] for n in self.classes))
         return replace(self, labels=labels.with_classes(classes))
 

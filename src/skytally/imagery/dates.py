@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from itertools import takewhile
 
@@ -78,6 +78,12 @@ def date_in_folders(folders: Sequence[str], shared: int = 0) -> str | None:
     return None
 
 
+def shared_folders(paths: Iterable[Sequence[str]]) -> list[str]:
+    """The folders with which all the paths start."""
+    levels = map(set, zip(*paths, strict=False))
+    return [level.pop() for level in takewhile(lambda level: len(level) == 1, levels)]
+
+
 def parse_date(text: str) -> str | None:
     """A metadata value as a date; None if it is none, or could be two."""
     text = text.strip()
@@ -96,12 +102,12 @@ def common_date(dates: Sequence[str]) -> str | None:
     return next((dates[0][:n] for n in (10, 7, 4) if len({one[:n] for one in dates}) == 1), None)
 
 
-def agree(first: str | None, second: str | None) -> bool:
+def dates_agree(first: str | None, second: str | None) -> bool:
     """Whether both are known and can be one day, as `2018` and `2018-06-01` can."""
     return bool(first and second and first[:10][: len(second)] == second[:10][: len(first)])
 
 
-def moment(text: str) -> datetime:
+def middle_of_date(text: str) -> datetime:
     """The middle of a date, to order it by. A time without an offset is taken as UTC."""
     start = datetime.fromisoformat(text + "-01-01"[len(text) - 4 :])
     start = start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)

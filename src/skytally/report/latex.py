@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from skytally.report.cells import cell
 from skytally.report.headings import DECIMALS, HEADINGS
+from skytally.report.page import format_cell
 
-FILE = "tables.tex"
 _FITTED = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-_SPELLED = {
+_ESCAPES = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}", "²": "$^2$"},
@@ -31,17 +30,19 @@ def write_latex(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
         first, *rows = (" & ".join(row) + r" \\" for row in [heading, *zip(*columns, strict=True)])
         parts += [f"\n% {name}", _FITTED, rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", first]
         parts += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"]
-    (folder / FILE).write_text("\n".join(parts) + "\n", "utf-8")
+    (folder / "tables.tex").write_text("\n".join(parts) + "\n", "utf-8")
 
 
 def _column(values: pd.Series, key: str) -> list[str]:
     is_share = values.dtype.kind == "f" and values.dropna().between(0, 1).all()
     decimals = DECIMALS.get(key, 3 if is_share else None)
     return [
-        _text(value) if isinstance(value, str) else re.sub("^-", "$-$", cell(value, decimals))
+        _text(value)
+        if isinstance(value, str)
+        else re.sub("^-", "$-$", format_cell(value, decimals))
         for value in values
     ]
 
 
 def _text(text: str) -> str:
-    return "".join(_SPELLED.get(sign, sign) for sign in " ".join(text.split()))
+    return "".join(_ESCAPES.get(sign, sign) for sign in " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""Images as JSON records: COCO's `images`, and `skytally.json` beside the text formats.
+"""What the writers share: images as JSON records, and label files of a line per label.
 
 YOLO, DOTA and VME have no room for an image's size, pixel size, source or place, so the writers
 put those in `skytally.json`. Other tools ignore it, and the readers do without it.
@@ -7,17 +7,15 @@ put those in `skytally.json`. Other tools ignore it, and the readers do without 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from skytally.datasets.dataset import Dataset, ImageInfo
-from skytally.datasets.labels import MODEL
-from skytally.datasets.source import VERSION_KEY
-from skytally.datasets.text import load_json
+from skytally.datasets.dataset import MODEL, Dataset, ImageInfo
+from skytally.datasets.source import VERSION_KEY, load_json
 from skytally.errors import InputError
 
 SIDECAR = "skytally.json"
@@ -102,15 +100,29 @@ class Sidecar:
         """Give the images back what was recorded of them."""
         if not self._images:
             return dataset
-        dataset = replace(dataset, images=tuple(map(self._restored, dataset.images)))
+        dataset = replace(dataset, images=tuple(map(self._restore_image, dataset.images)))
         by = np.array([image.fields.get("labelled_by", "") for image in dataset.images], object)
         by = by[dataset.image_index]
         by = np.where(by == "", dataset.labels.columns["labelled_by"], by)
         return replace(dataset, labels=dataset.labels.with_columns(labelled_by=by))
 
-    def _restored(self, image: ImageInfo) -> ImageInfo:
+    def _restore_image(self, image: ImageInfo) -> ImageInfo:
         stored = self._images.get(image.stem)
         size = image.width, image.height
         if stored is None or (image.path and (stored.width, stored.height) != size):
             return image
         return replace(stored, name=image.name, path=image.path, split=image.split or stored.split)
+
+
+def write_label_files(
+    dataset: Dataset, template: str, columns: Sequence[np.ndarray], folder_of: Callable[[str], Path]
+) -> None:
+    """Write a text file per image, in the folder of its split. Each line is the %-template, filled
+    with one label's values in `columns`."""
+    line, folders = template + "\n", {split: folder_of(split) for split in dataset.splits}
+    for folder in folders.values():
+        folder.mkdir(parents=True, exist_ok=True)
+    for image, rows in zip(dataset.images, dataset.label_rows, strict=True):
+        values = zip(*(column[rows].tolist() for column in columns), strict=True)
+        content = "".join([line % row for row in values]).encode()
+        (folders[image.split] / f"{image.stem}.txt").write_bytes(content)
