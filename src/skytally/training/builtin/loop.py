@@ -18,7 +18,7 @@ from skytally.detectors.builtin.network import ConvBlock
 from skytally.errors import ModelError
 from skytally.files.output import staged_file
 from skytally.progress import progress_bar
-from skytally.training.builtin.crops import CropSampler, ImageMix
+from skytally.training.builtin.crops import CropSampler, ImageMix, black_out_edges
 from skytally.training.builtin.loss import HeadTargets, compute_losses, make_targets
 from skytally.training.builtin.recipe import TrainingRecipe
 from skytally.training.builtin.sensor import SensorSimulator
@@ -28,6 +28,7 @@ _CURVE_POINTS = 40
 _CHECKPOINT_S = 20.0
 _GENTLE_EVEN_SHARE = 0.65
 
+_LEAST_HEAD_LR = 1e-3
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
@@ -42,6 +43,7 @@ class LossPoint(NamedTuple):
     heat_loss: float
     box_loss: float
     class_loss: float
+    legibility_loss: float
 
 
 @dataclass
@@ -70,7 +72,7 @@ def fit(
     """
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm2d) and recipe.gentle:
+        if isinstance(layer, nn.BatchNorm2d) and (recipe.gentle or recipe.keep_norms):
             layer.eval()
     optimisers = make_optimisers(network, recipe.lr, fast_dtype(device))
     full_rates = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
@@ -84,8 +86,8 @@ def fit(
     def make_batch(step: int) -> tuple[torch.Tensor, HeadTargets]:
         rng = np.random.default_rng([recipe.seed, step])
         crops = sampler(recipe.batch, rng)
-        rgb = sensors(crops.rgb, crops.source_gsd_m, rng) if sensors else crops.rgb
-        rgb = rgb.to(fast_dtype(device), memory_format=torch.channels_last)
+        crops = black_out_edges(sensors(crops, rng) if sensors else crops, rng)
+        rgb = crops.rgb.to(fast_dtype(device), memory_format=torch.channels_last)
         return rgb, make_targets(crops, rng)
 
     def take_step(rate: float) -> torch.Tensor:
@@ -193,8 +195,10 @@ def make_optimisers(
     taken = set(map(id, turned))
     rest = {name: p for name, p in network.named_parameters() if id(p) not in taken}
     pretrained = [rest.pop(name) for name in list(rest) if name.startswith("backbone.")]
+    head = [rest.pop(name) for name in list(rest) if name.startswith("head.")]
     groups = [
         {"params": list(rest.values()), "lr": lr / 2, "weight_decay": 0.0},
+        {"params": head, "lr": max(lr / 2, _LEAST_HEAD_LR), "weight_decay": 0.0},
         {"params": pretrained, "lr": lr / 25, "weight_decay": 0.05},
     ]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=turned[0].is_cpu)
