@@ -77,7 +77,7 @@ def test_the_threshold_that_is_fitted_mends_the_counts(scene, lots, tmp_path):
 
     with pytest.raises(InputError, match=r"other weights \(bright\)"):
         count(scene, lots, model=Scoring("other"), calibration=file)
-    with pytest.raises(InputError, match="Leave out --conf"):
+    with pytest.raises(InputError, match="Leave it out"):
         count(scene, lots, model=Scoring(), conf=0.3, calibration=file)
 
 
