@@ -1,7 +1,8 @@
 """Running an ONNX network on the CPU through OpenVINO, after checking that it computes right.
 
 OpenVINO can give wrong numbers without an error, as it does for INT8 networks on ARM. So each
-compiled network must first give the same answer for a drawn patch as OpenCV's own ONNX runtime.
+compiled network must first give the same answer for a drawn patch as another runtime: torch's,
+stored with a shipped model, or else OpenCV's.
 """
 
 from __future__ import annotations
@@ -42,7 +43,8 @@ class Engine:
         metadata: The ONNX file's metadata.
     """
 
-    def __init__(self, source: Path | bytes, name: object = None) -> None:
+    def __init__(self, source: Path | bytes, name: object = None, known_answer: Any = None) -> None:
+        self._known_answer = known_answer
         self._core, self._source, self._name = ov.Core(), source, name or source
         try:
             self.model = self._core.read_model(source)
@@ -59,8 +61,8 @@ class Engine:
         # The bindings set themselves up on first use, and deadlock if two threads race.
         with self._lock:
             if self._compiled is None:
-                patch = draw_patch((1, _PATCH_PX, _PATCH_PX, 3))
-                self.compile(patch, self.run_in_opencv(patch))
+                patch, known = draw_patch(), self._known_answer
+                self.compile(patch, self.run_in_opencv(patch) if known is None else known)
             request = self._idle.pop() if self._idle else self._compiled.create_infer_request()
         outputs = _infer(request, batch)
         self._idle.append(request)
@@ -125,7 +127,9 @@ def _infer(request: Any, batch: NDArray[Any]) -> list[NDArray[Any]]:
     return [tensor.data.copy() for tensor in request.output_tensors]
 
 
-def draw_patch(shape: tuple[int, int, int, int]) -> NDArray[np.uint8]:
+def draw_patch(
+    shape: tuple[int, int, int, int] = (1, _PATCH_PX, _PATCH_PX, 3),
+) -> NDArray[np.uint8]:
     """A batch of that shape, (N, rows, columns, 3), filled with parked cars at 0.3 m."""
     tile = np.full((_PATCH_PX, _PATCH_PX, 3), 104, np.uint8)
     for x, paint in (3, (236, 236, 232)), (12, (168, 40, 38)), (21, (160, 163, 168)):

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skytally.boxes import Detections
+from skytally.detectors.builtin.model import SHIPPED
 from skytally.detectors.classes import counted_classes, vehicles_among
 from skytally.detectors.own import check_detector
-from skytally.detectors.protocol import Detector, DetectorSpec, Image
+from skytally.detectors.protocol import Detector, DetectorSpec, Image, Inspector
 from skytally.errors import ModelError
 from skytally.files.inputs import sha256_of
 from skytally.options import ModelOptions
@@ -34,8 +35,8 @@ def load_detector(
     """Load a model. Each setting left at None is the model's own.
 
     Args:
-        model: None or `builtin`; an `.onnx`, `.pt` or `.pth` file; `CONFIG.py,CHECKPOINT.pth`;
-            a folder that `train` filled; or any `Detector`.
+        model: None, `builtin` or `open`; an `.onnx`, `.pt` or `.pth` file;
+            `CONFIG.py,CHECKPOINT.pth`; a folder that `train` filled; or any `Detector`.
         gsd_m: The pixel size that the model works at, or `scene` for each scene's own. If a file
             records none, it is found by trying the model on a drawn car park.
         conf: The lowest score that counts.
@@ -59,8 +60,8 @@ def load_detector(
         quality=quality,
     )
     if model is None or isinstance(model, str | os.PathLike):
-        path, config = (None, None) if model in (None, "builtin") else model_files(str(model))
-        if path and not _is_builtin(path):
+        path, config = model_files(model)
+        if not _is_builtin(path):
             return _load_outside(path, config, options)
         from skytally.detectors.builtin.detector import BuiltinDetector
 
@@ -90,18 +91,27 @@ class ConfiguredDetector:
         return [f if spec.is_full(len(f)) else f.with_classes(spec.classes) for f in results]
 
 
+def find_inspector(detector: Detector | None) -> Inspector | None:
+    """The built-in network behind a detector, if that is what it is."""
+    while isinstance(detector, ConfiguredDetector):
+        detector = detector.detector
+    return getattr(detector, "inspector", None)
+
+
 def named_paths(model: str | os.PathLike[str]) -> list[Path]:
     """One path, or several with commas between them."""
     text = os.fspath(model)
     return [Path(text)] if Path(text).exists() else [Path(p.strip()) for p in text.split(",")]
 
 
-def model_files(model: str | os.PathLike[str]) -> tuple[Path, Path | None]:
+def model_files(model: str | os.PathLike[str] | None) -> tuple[Path, Path | None]:
     """The weights that `--model` names, and the MMDetection config if it names one."""
+    if model is None or model in SHIPPED:
+        return SHIPPED[str(model or "builtin")], None
     paths = named_paths(model)
     for path in paths:
         if not path.exists():
-            raise ModelError(f"The model {path} does not exist. Give a file, or `builtin`.")
+            raise ModelError(f"The model {path} does not exist. Give a file, `builtin` or `open`.")
     paths = [path.resolve() for path in paths]
     config = next((path for path in paths if path.suffix == ".py"), None)
     weights = [path for path in paths if path != config]

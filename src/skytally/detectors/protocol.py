@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,7 @@ class DetectorSpec:
         context_px: For a fully convolutional network, how far a pixel can affect a detection.
             A window is then cut down to what the zones need, on multiples of 64 px.
         coarsest_gsd_m: Scenes coarser than this are outside its training, and get a warning.
+        licence: The terms of its weights in a few words, which the report states.
     """
 
     name: str
@@ -49,6 +50,7 @@ class DetectorSpec:
     concurrent: bool = False
     context_px: int | None = None
     coarsest_gsd_m: float | None = None
+    licence: str | None = None
 
     def __post_init__(self) -> None:
         names = self.classes
@@ -60,6 +62,10 @@ class DetectorSpec:
         self._demand("batch_size", self.batch_size >= 1, "1 or more")
         self._demand("conf", 0 <= self.conf <= 1, "from 0 to 1")
         self._demand("classes", bool(self.classes), "one name or more")
+
+    def counts(self, scores: NDArray[np.floating]) -> NDArray[np.bool_]:
+        """Which scores reach the threshold, even if they were rounded to 32 bits."""
+        return scores >= self.conf - 1e-6
 
     def is_full(self, boxes: int) -> bool:
         """Whether so many boxes reach the cap. A detector returns such boxes unfiltered: with
@@ -95,3 +101,21 @@ class Detector(Protocol):
     def __call__(self, windows: Sequence[Image], /) -> list[Detections]:
         """The boxes of each window, in that window's pixels. Windows can differ in size."""
         ...
+
+
+class Inspection(NamedTuple):
+    """All that a network says of one window.
+
+    Attributes:
+        guesses: Its vehicles, and the weak peaks under its threshold.
+        legibility: For each square of 4 px, about the share of cars that it would find there.
+    """
+
+    guesses: Detections
+    legibility: NDArray[np.float32] | None
+
+
+class Inspector(Protocol):
+    """A detector that also says where it may have missed vehicles. Any thread may call it."""
+
+    def inspect(self, windows: Sequence[Image], /) -> list[Inspection]: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -14,14 +14,19 @@ from skytally.detectors.builtin.model import SHIPPED
 from skytally.errors import InputError
 from skytally.files.inputs import check_file
 from skytally.options import SCENE_PIXELS, ModelOptions, PathLike
+from skytally.zones.evidence import EVIDENCE
+from skytally.zones.table import name_count_column
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
-SHIPPED_CALIBRATIONS = SHIPPED.parent.parent / "calibrations"
+FORMAT_VERSION = 2
+"""Version 1 had no `by_class`, and its margins ended at `per_km2`."""
+SHIPPED_CALIBRATIONS = SHIPPED["builtin"].parents[1] / "calibrations"
 SHARPEST_GSD_M = 0.3
 """Pixels finer than this do not narrow an interval."""
+_LEGIBLE = 0.85
+_WEIGHTS_OF_0_2_0 = "sha256:4283d70d755d713a9f4792174bfcbbde484077dd5693ee0ef27fc375ff2152ac"
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, lt=1e9)]
 
@@ -34,10 +39,13 @@ class Margin:
         per_root: Times the count's square root: mistakes that are made car by car.
         per_vehicle: Times the count: mistakes that a whole lot or scene shares.
         per_root_doubtful: Times the square root of one more than the low-scoring vehicles.
-        per_doubtful: Times the low-scoring vehicles: the zone's `score_uncertainty`, in units of
+        per_doubtful: Times the low-scoring vehicles: the zone's `uncertainty`, in units of
             a vehicle that only just passes the threshold.
         per_large: Times the count of large vehicles, which are harder to tell apart.
         per_km2: Times the area seen: roof fittings and the like, or vehicles that nothing hints at.
+        per_near_miss: Times the zone's `near_misses`: the guesses that fail the threshold.
+        per_illegible: Times the vehicles that the zone's legibility says were missed.
+        per_faint_km2: Times the area seen, weighted by how far it falls short of legible.
     """
 
     constant: _Amount = 0.0
@@ -47,6 +55,9 @@ class Margin:
     per_doubtful: _Amount = 0.0
     per_large: _Amount = 0.0
     per_km2: _Amount = 0.0
+    per_near_miss: _Amount = 0.0
+    per_illegible: _Amount = 0.0
+    per_faint_km2: _Amount = 0.0
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Interval:
 
     Attributes:
         gsd_m: The pixel size that they are for. They grow with the square root of pixel size.
-        unit_doubt: The `score_uncertainty` of one vehicle at the threshold.
+        unit_doubt: The `uncertainty` of one vehicle at the threshold.
     """
 
     below: Margin
@@ -65,13 +76,16 @@ class Interval:
 
     def terms(self, zones: pd.DataFrame) -> Floats:
         """A row per zone of what the fields of a `Margin` multiply."""
-        names = ["count", "uncertainty", "count_large", "area_m2", "coverage", "gsd_m"]
+        names = ["count", "uncertainty", "near_misses", "count_large", "area_m2", "coverage"]
         columns = zones.reindex(columns=names, fill_value=0).to_numpy(float, na_value=np.nan)
-        count, uncertainty, large, area_m2, coverage, gsd_m = columns.T
-        low_scoring = uncertainty / self.unit_doubt
+        count, uncertainty, near_misses, large, area_m2, coverage = columns.T
+        legibility = np.asarray(zones.get("legibility", 1.0), float)
+        resolution_m = np.asarray(zones.get("resolution_m", zones["gsd_m"]), float)
+        low_scoring, km2 = uncertainty / self.unit_doubt, area_m2 * coverage / 1e6
         parts = [np.ones(len(count)), np.sqrt(count), count, np.sqrt(low_scoring + 1), low_scoring]
-        terms = np.column_stack([*parts, large, area_m2 * coverage / 1e6])
-        return terms * np.sqrt(np.maximum(gsd_m, SHARPEST_GSD_M) / self.gsd_m)[:, None]
+        parts += [large, km2, near_misses, count * (1 / legibility - 1)]
+        terms = np.column_stack([*parts, km2 * np.maximum(_LEGIBLE - legibility, 0)])
+        return terms * np.sqrt(np.maximum(resolution_m, SHARPEST_GSD_M) / self.gsd_m)[:, None]
 
     def bounds(self, zones: pd.DataFrame) -> tuple[Floats, Floats]:
         """Whole numbers round each count; NaN where there is no count."""
@@ -90,12 +104,21 @@ class Calibration:
         model: The models' name, for people.
         setup: What identifies the models, and the settings that change their counts.
         conf: The lowest score that counts; None for each model's own.
+        by_class: The interval of each class's count, if the labels had the same classes.
     """
 
     interval: Interval
     model: str
     setup: dict[str, str]
     conf: Annotated[float, msgspec.Meta(ge=0, le=1)] | None
+    by_class: dict[str, Interval] = field(default_factory=dict)
+
+    def find_differences(self, setup: dict[str, str]) -> list[str]:
+        """The keys in which another setup differs, the model first. With an interval for each
+        class, any choice of classes is the same."""
+        free = {"classes"} if self.by_class and "classes" not in self.setup else set()
+        keys = [k for k in {*setup, *self.setup} - free if setup.get(k) != self.setup.get(k)]
+        return sorted(keys, key=lambda key: (key != "model", key))
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -139,34 +162,56 @@ def choose_calibration(
     """
     if given is None:
         shipped = map(Calibration.read, sorted(SHIPPED_CALIBRATIONS.glob("*.json")))
-        return next((c for c in shipped if (c.setup, c.conf) == (setup, conf or None)), None)
-    for key in sorted({*setup, *given.setup}, key=lambda key: (key != "model", key)):
-        if (own := given.setup.get(key)) != setup.get(key):
-            flag = "--model-gsd" if key == "model_gsd_m" else f"--{key}"
-            fitted = f"with {flag} {own}" if own else f"without {flag}"
-            if key == "model":
-                fitted = f"to other weights ({given.model})"
-            elif key == "model_gsd_m" and not own:
-                fitted += f", or with {flag} {SCENE_PIXELS} if the model records no pixel size"
-            raise InputError(
-                f"The calibration was fitted {fitted}. Count the same way, or calibrate again."
-            )
-    return given
+        fits = (c for c in shipped if c.conf == (conf or None) and not c.find_differences(setup))
+        return next(fits, None)
+    if not (keys := given.find_differences(setup)):
+        return given
+    key, own = keys[0], given.setup.get(keys[0])
+    flag = "--model-gsd" if key == "model_gsd_m" else f"--{key}"
+    fitted, remedy = f"with {flag} {own}" if own else f"without {flag}", "Count the same way"
+    if own == _WEIGHTS_OF_0_2_0:
+        fitted = "to the built-in weights of skytally 0.2.0"
+        remedy = "Give that release's builtin.onnx as --model"
+    elif key == "model":
+        fitted = f"to other weights ({given.model})"
+    elif key == "model_gsd_m" and not own:
+        fitted += f", or with {flag} {SCENE_PIXELS} if the model records no pixel size"
+    raise InputError(
+        f"The calibration was fitted {fitted}. {remedy}, or run `skytally calibrate` again."
+    )
+
+
+def select_class(zones: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The same rows, as if only this class had been counted."""
+    own = {key: zones.get(f"{key}_{name}", 0) for key in ("reference", *EVIDENCE[:2])}
+    return zones.assign(**own, count=zones[name_count_column(name)], count_large=0)
 
 
 def add_intervals(table: pd.DataFrame, calibration: Calibration | None) -> pd.DataFrame:
-    """`count`'s table with `count_low` and `count_high` filled in, and the same for occupancy.
-
-    Without a calibration they stay empty. Either way the column `uncertainty` is used up.
-    """
+    """`count`'s table with `count_low` and `count_high` filled in, and the same for each class
+    and for occupancy. Without a calibration they stay empty. Either way, `EVIDENCE` is used up."""
+    evidence = [name for name in table if name.startswith(EVIDENCE)]
     if calibration is None:
-        return table.drop(columns="uncertainty")
+        return table.drop(columns=evidence)
+    by_class = {
+        name_count_column(name): interval.bounds(select_class(table, name))
+        for name, interval in calibration.by_class.items()
+        if name_count_column(name) in table
+    }
     low, high = calibration.interval.bounds(table)
-    table = table.drop(columns="uncertainty").assign(count_low=low, count_high=high)
+    if 0 < len(by_class) < len(calibration.by_class):
+        low, high = np.sum(list(by_class.values()), axis=0)
+    table = table.drop(columns=evidence).assign(count_low=low, count_high=high)
     table = table.astype({"count_low": "Int64", "count_high": "Int64"})
+
+    def insert_ends(column: str, ends: Any, dtype: str) -> None:
+        for name, values in ("high", ends[1]), ("low", ends[0]):
+            end = table[[]].assign(end=values)["end"].astype(dtype)
+            table.insert(table.columns.get_loc(column) + 1, f"{column}_{name}", end)
+
+    for column, (own_low, own_high) in by_class.items():
+        insert_ends(column, (own_low, np.minimum(own_high, high)), "Int64")
     if "occupancy" in table and table["occupancy"].notna().any():
         capacity = table["capacity"].astype(float).where(table["occupancy"].notna())
-        after = table.columns.get_loc("occupancy") + 1
-        table.insert(after, "occupancy_high", (high / capacity).round(6))
-        table.insert(after, "occupancy_low", (low / capacity).round(6))
+        insert_ends("occupancy", [(end / capacity).round(6) for end in (low, high)], "float64")
     return table

@@ -27,7 +27,7 @@ from skytally.imagery.grid import (
     resize_mask,
     source_span,
 )
-from skytally.imagery.stretch import Stretch, fit_stretch
+from skytally.imagery.stretch import Stretch, fit_faint_stretch, fit_stretch
 
 _PIECE_PX = 1024, 8192
 """The most source columns and rows that are held at once, however fine the imagery is."""
@@ -83,6 +83,8 @@ class Scene:
         date_source: Where the date was read, in words that can follow "dated 2018 by".
         tile_names: For a mosaic, the scenes that it joins.
         tile_rects: Where those lie, in its pixels.
+        resolution_m: The sensor's pixel size, where the metadata states one.
+        stretch_faint: Stretch 8-bit data too, if it is dark or pale. Detectors get it so.
     """
 
     name: str
@@ -95,6 +97,8 @@ class Scene:
     tile_names: tuple[str, ...] = ()
     tile_rects: tuple[Rect, ...] = ()
     is_colour: bool = True
+    resolution_m: float | None = None
+    stretch_faint: bool = False
 
     def __enter__(self) -> Self:
         return self
@@ -171,12 +175,10 @@ class Scene:
 
     @cached_property
     def stretch(self) -> Stretch | None:
-        """None for 8-bit data, which is used as it is."""
-        return (
-            None
-            if self.pixels.dtype == np.uint8
-            else fit_stretch(self.pixels.grid, self._read_block)
-        )
+        """None for 8-bit data that is used as it is."""
+        if self.pixels.dtype != np.uint8:
+            return fit_stretch(self.pixels.grid, self._read_block)
+        return fit_faint_stretch(self.pixels.grid, self._read_block) if self.stretch_faint else None
 
     def grid(self, gsd_m: float | None = None) -> Grid:
         """The scene in square pixels of about `gsd_m`, or in its own for None."""

@@ -1,4 +1,4 @@
-"""One stretch per scene, from deep data to 8 bits."""
+"""One stretch per scene, from deep or faint data to the whole range of 8 bits."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ _LOW, _HIGH = 0.1, 99.9
 """For other data, the percentiles that become black and white."""
 _DARKEST_MEDIAN = 0.3
 """Linear sensor data is dark. A gamma lifts its median to this, as in a finished picture."""
+_FAINT_RANGE, _LEAST_RANGE = 100, 24
+"""8-bit data that spans fewer levels than the first is faint, and is stretched as if it spanned at
+least the second."""
+_PROBE_PX = 256
 _CELL_PX = 16
 _LEVELS = 4096
 
@@ -34,7 +38,9 @@ class Stretch:
     def __call__(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         low, gain = np.array(self.low), (_LEVELS - 1) / np.subtract(self.high, self.low)
         matrix = np.column_stack([np.diag(gain), -low * gain])
-        if values.dtype != np.uint16:
+        if values.dtype == np.uint8:
+            values = values.astype(np.uint16)
+        elif values.dtype != np.uint16:
             values = np.nan_to_num(values, posinf=0, neginf=0).clip(low, self.high)
             values = values.astype(np.float32)
         levels = cv2.transform(values, matrix).astype(np.uint16, copy=False)
@@ -67,6 +73,30 @@ def fit_stretch(grid: Grid, read: Callable[[Rect], PixelBlock]) -> Stretch:
     median = float(np.mean((middle - low) / (high - low)).clip(0.01, _DARKEST_MEDIAN))
     gamma = max(np.log(_DARKEST_MEDIAN) / np.log(median), 0.45)
     return Stretch(tuple(low.tolist()), tuple(high.tolist()), float(gamma))
+
+
+def fit_faint_stretch(grid: Grid, read: Callable[[Rect], PixelBlock]) -> Stretch | None:
+    """For an 8-bit scene that is dark or pale, one stretch for all bands; None for any other.
+
+    Nearly every scene is cleared by the first block that is read, at its middle.
+    """
+    x, y = (side // 2 // _PROBE_PX * _PROBE_PX for side in (grid.width, grid.height))
+    sample = []
+    for rect in Rect(x, y, x + _PROBE_PX, y + _PROBE_PX).clipped(grid.rect), *sample_rects(grid):
+        if len(cells := _cells(read(rect))):
+            sample.append(cells)
+            if np.ptp(np.percentile(cells, [_LOW, _HIGH])) >= _FAINT_RANGE:
+                return None
+    if not sample:
+        return None
+    cells = np.concatenate(sample)
+    low, high = np.percentile(cells, [_LOW, _HIGH])
+    usual_step, edge = np.percentile(np.abs(np.diff(cells, axis=1)), [50, 99.5])
+    # Cloud and bare ground have no sharp edges, and must not be stretched into contrast.
+    if high - low >= _FAINT_RANGE or edge < max(6 * usual_step, 0.2 * (high - low), 4):
+        return None
+    span, bands = max(high - low, _LEAST_RANGE), cells.shape[2]
+    return Stretch((low - 0.05 * span,) * bands, (low + 1.05 * span,) * bands, 1.0)
 
 
 def _cells(block: PixelBlock) -> NDArray[np.float32]:

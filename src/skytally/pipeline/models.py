@@ -6,7 +6,6 @@ import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skytally.boxes import Detections
@@ -37,6 +36,13 @@ class ModelSet:
     def name(self) -> str:
         names = [*(each.spec.name for each in self.detectors), *(each.name for each in self.saved)]
         return "+".join(names)
+
+    @property
+    def licence(self) -> str | None:
+        """The terms of the detectors' weights, as far as they say."""
+        return (
+            "; ".join(dict.fromkeys(filter(None, (d.spec.licence for d in self.detectors)))) or None
+        )
 
     @property
     def conf(self) -> float | None:
@@ -73,7 +79,7 @@ class ModelSet:
         options, classes = self.options, self.options.classes or []
         networks = [model for model in _listed(options) if not _is_saved(model)]
         models = [SAVED_IDENTITY] * len(self.saved) + [
-            f"sha256:{sha256_of(_files_of(model)[0])}"
+            f"sha256:{sha256_of(model_files(model)[0])}"
             if _is_path(model)
             else f"the detector {each.spec.name}"
             for model, each in zip(networks, self.detectors, strict=False)
@@ -100,7 +106,7 @@ class ModelSet:
         def identify(model: Any) -> object:
             if not _is_path(model):  # nothing shows whether an object has changed
                 return uuid.uuid4()
-            return [version_stamp(str(path)) for path in _files_of(model) if path]
+            return [version_stamp(str(path)) for path in model_files(model) if path]
 
         networks = [model for model in _listed(self.options) if not _is_saved(model)] or [None]
         settings = replace(self.options, model=None)
@@ -148,13 +154,9 @@ def _is_path(model: Any) -> bool:
     return model is None or isinstance(model, str | os.PathLike)
 
 
-def _files_of(model: Any) -> tuple[Path, Path | None]:
-    return (SHIPPED, None) if model in (None, "builtin") else model_files(model)
-
-
 def _is_saved(model: Any) -> bool:
     """Whether `--model` names saved predictions, and not a network."""
-    if not _is_path(model) or model in (None, "builtin"):
+    if not _is_path(model) or model in (None, *SHIPPED):
         return False
     path = named_paths(model)[0]
     if path.is_dir():

@@ -18,13 +18,14 @@ from skytally.boxes import Detections
 from skytally.errors import OutputError
 from skytally.files.inputs import version_stamp
 from skytally.pipeline.scene_run import DetectorPass
+from skytally.pipeline.survey import UnseenGround
 from skytally.pipeline.windows import Window
 from skytally.pipeline.work import WindowResult
 
 _SAVE_EVERY_S = 2.0
-_TABLE = """CREATE TABLE IF NOT EXISTS windows (
-    job TEXT, window TEXT, boxes BLOB, nodata BLOB, masked BLOB, white BLOB, picture BLOB,
-    thumbnail BLOB, PRIMARY KEY (job, window))"""
+_TABLE = """CREATE TABLE IF NOT EXISTS windows_v2 (
+    job TEXT, window TEXT, boxes BLOB, nodata BLOB, masked BLOB, white BLOB, unreadable BLOB,
+    legibility TEXT, picture BLOB, thumbnail BLOB, PRIMARY KEY (job, window))"""
 
 
 class ProgressFile:
@@ -54,8 +55,8 @@ class ProgressFile:
             return
         windows = {json.dumps(window): window for window in work.windows}
         with self._database() as database:
-            rows = database.execute("SELECT * FROM windows WHERE job = ?", [work.resume_key])
-            for _, key, boxes, *unseen, picture, thumbnail in rows:
+            rows = database.execute("SELECT * FROM windows_v2 WHERE job = ?", [work.resume_key])
+            for _, key, boxes, *unseen, cells, picture, thumbnail in rows:
                 if key in windows:
                     corners, score, class_id = np.hsplit(
                         np.frombuffer(boxes).reshape(-1, 10), [8, 9]
@@ -63,23 +64,28 @@ class ProgressFile:
                     found = Detections.from_corners(
                         corners, score[:, 0], class_id[:, 0], work.spec.classes
                     )
-                    outlines = tuple(shapely.from_wkb(unseen))
-                    work.add(windows[key], WindowResult(found, outlines, (picture, thumbnail)))
+                    outlines = UnseenGround(*shapely.from_wkb(unseen))
+                    legibility = cells and np.array(json.loads(cells), np.float32)
+                    result = WindowResult(found, outlines, legibility, (picture, thumbnail))
+                    work.add(windows[key], result)
 
     def add(self, work: DetectorPass, window: Window, result: WindowResult) -> None:
         if work.resume_key is None:
             return
-        found, unseen, jpegs = result
+        found, unseen, legibility, jpegs = result
+        cells = None if legibility is None else json.dumps(legibility.tolist())
         boxes = np.column_stack([found.corners.reshape(-1, 8), found.score, found.class_id])
-        row = work.resume_key, json.dumps(window), boxes.tobytes(), *shapely.to_wkb(unseen), *jpegs
-        self._unsaved.append(row)
+        row = work.resume_key, json.dumps(window), boxes.tobytes(), *shapely.to_wkb(unseen)
+        self._unsaved.append((*row, cells, *jpegs))
         if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
             self.save()
 
     def save(self) -> None:
         if self._unsaved:
             with self._database() as database:
-                database.executemany("REPLACE INTO windows VALUES (?,?,?,?,?,?,?,?)", self._unsaved)
+                database.executemany(
+                    "REPLACE INTO windows_v2 VALUES (?,?,?,?,?,?,?,?,?,?)", self._unsaved
+                )
         self._unsaved, self._saved_at = [], time.monotonic()
 
     @contextmanager

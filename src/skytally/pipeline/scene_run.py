@@ -23,7 +23,15 @@ from skytally.pipeline.models import ModelSet
 from skytally.pipeline.windows import Window, lay_out_windows, merge_by_core, windows_over
 from skytally.pipeline.work import Job, WindowResult, detect_uncapped
 from skytally.results.record import PixelSample, SceneRecord
-from skytally.results.scene import JpegStore, Preview, SceneResult, SeenGround, Shapes
+from skytally.results.scene import (
+    LEGIBILITY_CELL_PX,
+    JpegStore,
+    LegibilityMap,
+    Preview,
+    SceneResult,
+    SeenGround,
+    Shapes,
+)
 
 if TYPE_CHECKING:
     from skytally.zones.zones import Zones
@@ -65,7 +73,7 @@ class DetectorPass:
     previews: dict[Window, Preview] = field(default_factory=dict)
 
     def add(self, window: Window, result: WindowResult) -> None:
-        self.results[window] = WindowResult(result.found, result.unseen)
+        self.results[window] = result._replace(jpegs=(b"", b""))
         if result.jpegs[0]:
             corners = self.job.grid.to_map(window.core.clipped(window.rect).corners)
             self.previews[window] = Preview(corners, *map(self.store.add, result.jpegs))
@@ -80,6 +88,7 @@ def plan_passes(
     scene: Scene, models: ModelSet, search: Search, store: JpegStore
 ) -> list[DetectorPass]:
     """A pass for each detector, or one without any. The first also surveys the scene."""
+    scene = replace(scene, stretch_faint=True)
     shapes = scene.parts if search.zones is None else _zones_on(scene, search.zones, search)
     detectors: list[Detector | None] = [*models.detectors] or [None]
     passes: list[DetectorPass] = []
@@ -96,28 +105,24 @@ def plan_passes(
             scene, grid, detector, search.survey and not passes, search.previews and not passes
         )
         passes.append(DetectorPass(job, spec, windows, store))
-        if not windows:
-            continue
-        _ = scene.stretch  # fitted once, before threads and workers share the scene
-        if spec.coarsest_gsd_m and scene.gsd_m > 1.03 * spec.coarsest_gsd_m:
-            warnings.warn(
-                f"{scene.name} has {scene.gsd_m:.2f} m pixels, and {spec.name} was trained down to "
-                f"{spec.coarsest_gsd_m:g} m. Expect many missed and false vehicles.",
-                ImageryWarning,
-                stacklevel=2,
-            )
+        if windows:
+            _ = scene.stretch  # fitted once, before threads and workers share the scene
     return passes
 
 
 def assemble_result(scene: Scene, passes: list[DetectorPass], models: ModelSet) -> SceneResult:
     """Join the finished passes, and any saved vehicles, into the scene's result."""
     first = passes[0]
+    detecting = [each for each in passes if each.job.detector]
     parts = [
         _merge_windows(each, models.options.merge).transformed(each.job.grid.transform, scene.crs)
-        for each in passes
-        if each.job.detector
+        for each in detecting
     ]
     ground = _outline_ground(scene, first)
+    for other in passes[1:]:
+        ground = ground.add_unreadable(_outline_ground(scene, other).unreadable)
+    maps = [_map_legibility(scene, each) for each in detecting]
+    weak = _collect_weak(first) if models.only_detector else Detections.empty()
     result = SceneResult(
         SceneRecord(scene.name),
         scene.grid(),
@@ -128,6 +133,10 @@ def assemble_result(scene: Scene, passes: list[DetectorPass], models: ModelSet) 
         ground,
         [first.previews[window] for window in first.windows if window in first.previews],
         was_read=bool(first.windows),
+        resolution_m=max(scene.resolution_m or 0, scene.gsd_m),
+        weak=weak.transformed(first.job.grid.transform, scene.crs),
+        legibility=next(filter(None, maps), None),
+        licence=models.licence,
     )
     masks = scene.mask_names
     for saved in models.saved:
@@ -160,20 +169,52 @@ def _zones_on(scene: Scene, zones: Zones, search: Search) -> Shapes:
 
 def _outline_ground(scene: Scene, work: DetectorPass) -> SeenGround:
     unseen = np.array([work.results[window].unseen for window in work.windows], object)
-    nodata, masked, whiteout = (
+    nodata, masked, whiteout, unreadable = (
         shapely.transform(shapely.get_parts(kind), work.job.grid.to_map)
-        for kind in unseen.reshape(-1, 3).T
+        for kind in unseen.reshape(-1, 4).T
     )
     footprint = scene.footprint
     if len(nodata) and len(scene.parts) > 1:  # the gaps between tiles are off the scene already
         nodata = shapely.intersection(nodata, footprint)
     nodata = nodata[shapely.area(nodata) > 0]
-    return SeenGround(scene.crs, scene.to_metres, footprint, nodata, masked, whiteout)
+    return SeenGround(scene.crs, scene.to_metres, footprint, nodata, masked, whiteout, unreadable)
+
+
+def _map_legibility(scene: Scene, work: DetectorPass) -> LegibilityMap | None:
+    """Join the windows' maps. A model that makes none is warned about on imagery too coarse."""
+    cells, values = [], []
+    for window in work.windows:
+        if (own := work.results[window].legibility) is not None:
+            corners = window.rect[:2] + np.argwhere(np.ones_like(own.T)) * LEGIBILITY_CELL_PX
+            in_core = ((corners >= window.core[:2]) & (corners < window.core[2:])).all(1)
+            cells.append(corners[in_core] // LEGIBILITY_CELL_PX)
+            values.append(own.T.ravel()[in_core])
+    if sum(map(len, values)):
+        return LegibilityMap(work.job.grid, np.concatenate(cells), np.concatenate(values))
+    if work.windows and scene.gsd_m > 1.03 * (work.spec.coarsest_gsd_m or np.inf):
+        warnings.warn(
+            f"{scene.name} has {scene.gsd_m:.2f} m pixels, and {work.spec.name} was trained down "
+            f"to {work.spec.coarsest_gsd_m:g} m. Expect many missed and false vehicles.",
+            ImageryWarning,
+            stacklevel=2,
+        )
+    return None
+
+
+def _collect_weak(work: DetectorPass) -> Detections:
+    """The guesses under the threshold, each from the window whose core holds it."""
+    guesses = [work.results[window].found for window in work.windows]
+    found = Detections.concat(guesses or [Detections.empty(work.spec.classes)])
+    cores = np.reshape([window.core for window in work.windows], (-1, 4))
+    cores, centres = np.repeat(cores, list(map(len, guesses)), axis=0), found.centres
+    in_core = ((centres >= cores[:, :2]) & (centres < cores[:, 2:])).all(1)
+    return found[in_core & ~work.spec.counts(found.score)]
 
 
 def _merge_windows(work: DetectorPass, method: str) -> Detections:
     job, spec = work.job, work.spec
-    parts = [work.results[window].found for window in work.windows]
+    guesses = [work.results[window].found for window in work.windows]
+    parts = [found[spec.counts(found.score)] for found in guesses]
     if not parts:
         return Detections.empty(spec.classes)
     if method == "core":

@@ -47,6 +47,7 @@ class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
         masks: The cloud masks that applied to it.
         size: Its width and height in pixels.
         masked: The ground under those masks.
+        unreadable: The ground on which the model said that it would miss most cars.
         zones: If only the vehicles in zones were kept, the ground of those zones.
     """
 
@@ -60,6 +61,7 @@ class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     samples: tuple[PixelSample, ...] = ()
     footprint: bytes | None = None
     masked: bytes | None = None
+    unreadable: bytes | None = None
     zones: bytes | None = None
 
     def lies_at(self, size: tuple[int, int] | None, footprint: shapely.Geometry) -> bool:
@@ -72,10 +74,11 @@ class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def searched_ground(self) -> shapely.Geometry | None:
         """The ground on which every vehicle found was kept; None in a record of version 1."""
-        footprint, masked, zones = shapely.from_wkb([self.footprint, self.masked, self.zones])
+        footprint, zones = shapely.from_wkb([self.footprint, self.zones])
         if zones is not None:
             footprint = footprint & shapely.union_all(shapely.get_parts(zones))
-        return footprint if masked is None else footprint - shapely.make_valid(masked)
+        unseen = _unite(self.masked, self.unreadable)
+        return footprint if unseen is None else footprint - shapely.from_wkb(unseen)
 
 
 class VehicleRecord(msgspec.Struct, frozen=True):
@@ -119,13 +122,11 @@ def combine_records(records: Sequence[VehicleRecord]) -> VehicleRecord | None:
         place = scene.size, shapely.from_wkb(scene.footprint)
         if first.size and (first.date != scene.date or not first.lies_at(*place)):
             raise InputError(f"The inputs have different scenes called {scene.name}. Fuse one's.")
-        masked = [
-            shapely.make_valid(shapely.from_wkb(s.masked)) for s in (first, scene) if s.masked
-        ]
         scenes[scene.name] = msgspec.structs.replace(
             scene,
             masks=tuple(dict.fromkeys(first.masks + scene.masks)),
-            masked=shapely.union_all(masked).wkb if masked else None,
+            masked=_unite(first.masked, scene.masked),
+            unreadable=_unite(first.unreadable, scene.unreadable),
             zones=scene.zones or first.zones,
             samples=tuple(dict.fromkeys(first.samples + scene.samples)),
         )
@@ -133,3 +134,8 @@ def combine_records(records: Sequence[VehicleRecord]) -> VehicleRecord | None:
     conf = min((record.conf for record in records if record.conf is not None), default=None)
     shared = tuple(sorted(set.intersection(*zones))) if zones else None
     return VehicleRecord(tuple(scenes.values()), shared, conf) if records else None
+
+
+def _unite(*outlines: bytes | None) -> bytes | None:
+    shapes = shapely.make_valid(shapely.from_wkb([each for each in outlines if each]))
+    return shapely.union_all(shapes).wkb if len(shapes) else None

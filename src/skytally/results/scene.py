@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 
 Shapes = NDArray[np.object_]
 
+LEGIBILITY_CELL_PX = 32
+LEAST_LEGIBILITY = 0.5
+"""Under this, most cars would be missed, so the ground is not seen."""
 _PREVIEWS_IN_MEMORY_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
 class SeenGround:
-    """Which ground a scene shows, in its CRS. No two polygons of the last three overlap.
+    """Which ground a scene shows, in its CRS. No two polygons of the last four overlap.
 
     Attributes:
         to_metres: Takes a row of x and y steps to metres east and north.
@@ -34,6 +37,7 @@ class SeenGround:
         nodata: Polygons that hold no data.
         masked: Polygons under a cloud mask.
         whiteout: Polygons that are featureless and white, or black.
+        unreadable: Polygons on which the built-in network says that it would miss most cars.
     """
 
     crs: str | None
@@ -42,6 +46,7 @@ class SeenGround:
     nodata: Shapes
     masked: Shapes
     whiteout: Shapes
+    unreadable: Shapes
 
     @property
     def unit_m2(self) -> float:
@@ -60,8 +65,43 @@ class SeenGround:
         if not len(shapes):
             return self
         masked = shapely.union_all([*self.masked, *shapes]) - shapely.union_all(self.nodata)
-        whiteout = shapely.difference(self.whiteout, masked)
-        return replace(self, masked=shapely.get_parts(masked), whiteout=whiteout)
+        return replace(
+            self,
+            masked=shapely.get_parts(masked),
+            whiteout=shapely.difference(self.whiteout, masked),
+            unreadable=shapely.difference(self.unreadable, masked),
+        )
+
+    def add_unreadable(self, shapes: Shapes) -> SeenGround:
+        """The same ground, with these polygons unreadable where no other cause hides them."""
+        if not len(shapes):
+            return self
+        hidden = shapely.union_all([*self.nodata, *self.masked, *self.whiteout])
+        unreadable = shapely.union_all([*self.unreadable, *shapes]) - hidden
+        return replace(self, unreadable=shapely.get_parts(unreadable))
+
+
+class LegibilityMap:
+    """About what share of the cars a model would find, cell by cell, on the ground that it read.
+
+    Args:
+        cells: (N, 2) columns and rows of `grid`, in units of `LEGIBILITY_CELL_PX`.
+    """
+
+    def __init__(self, grid: Grid, cells: NDArray[np.intp], values: NDArray[np.float32]) -> None:
+        keys = self._number(cells)
+        order = np.argsort(keys)
+        self._grid, self._keys, self._values = grid, keys[order], values[order]
+
+    def at(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The legibility at (N, 2) points in the scene's CRS; NaN where nothing was read."""
+        keys = self._number(self._grid.to_pixels(points) // LEGIBILITY_CELL_PX)
+        found = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        return np.where(self._keys[found] == keys, self._values[found], np.nan).astype(float)
+
+    @staticmethod
+    def _number(cells: NDArray[np.number]) -> NDArray[np.int64]:
+        return cells.astype(np.int64) @ [1, 1 << 31]
 
 
 class JpegStore:
@@ -105,8 +145,12 @@ class SceneResult:
         grid: Its pixels on the map.
         model: The name of the model, or of the saved vehicles.
         vehicles: In the scene's CRS, or in its pixels if it has none. The best come first.
-        ground: What it shows. Without a survey, only the footprint and the masked part are known.
+        ground: What it shows. Without a survey, its nodata and whiteout are not known.
         was_read: False if no zone touches the scene.
+        resolution_m: The pixel size, or the sensor's if the metadata says that it is coarser.
+        weak: The built-in network's guesses under its threshold. Other models give none.
+        legibility: None unless the built-in network ran.
+        licence: The terms of the model's weights, if it states any.
     """
 
     record: SceneRecord
@@ -118,6 +162,10 @@ class SceneResult:
     ground: SeenGround
     previews: Sequence[Preview]
     was_read: bool
+    resolution_m: float
+    weak: Detections
+    legibility: LegibilityMap | None = None
+    licence: str | None = None
 
     @property
     def name(self) -> str:

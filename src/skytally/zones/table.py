@@ -20,6 +20,7 @@ from skytally.options import ZoneOptions
 from skytally.results.scene import SceneResult, SeenGround
 from skytally.results.vehicles import common_crs
 from skytally.zones.assignment import assign_vehicles
+from skytally.zones.evidence import measure_legibility, tally_near_misses, tally_uncertainty
 from skytally.zones.zones import Shapes, Zones, reproject_shapes
 
 FULL_COVERAGE = 0.95
@@ -28,8 +29,13 @@ COUNTED_STATUSES = ("ok", "partial")
 _SLIVER = 1e-3
 _OBSCURED = 0.2
 """With less than this of its imaged part clear, a zone is obscured."""
+_UNREADABLE = 0.5
+"""With more than this of its imaged part unreadable or whited out, a zone is unreadable."""
 _WHITEOUT_IN_ZONE, _WHITEOUT_IN_SCENE = 0.1, 0.5
 """Less whiteout than this is taken for roofs, of which a whole scene has many more."""
+_UNREADABLE_IN_ZONE = 0.1
+"""Less unreadable ground than this only widens the interval."""
+_CAUSES = np.array(["off the scene", "no data", "mask", "cloud", "unreadable"])
 _SMALLEST_ZONE_M2 = 2.0
 
 
@@ -41,7 +47,9 @@ class SceneCounts(NamedTuple):
         zone: Positions in the `Zones`.
         shapes: The zones' outlines in the scene's CRS.
         counts: (zones, classes) vehicles.
-        uncertainty: See `score_uncertainty`.
+        reason: In words, why a zone is not wholly seen.
+        evidence: The columns that intervals are worked out from.
+        without_data: The positions of the zones that lie on the scene, but where it has no data.
     """
 
     result: SceneResult
@@ -51,7 +59,9 @@ class SceneCounts(NamedTuple):
     coverage: Floats
     status: NDArray[np.object_]
     counts: NDArray[np.intp]
-    uncertainty: Floats
+    reason: NDArray[np.object_]
+    evidence: dict[str, Floats]
+    without_data: NDArray[np.intp]
 
 
 def count_scenes(
@@ -83,10 +93,14 @@ def count_scene(
     found, ground = result.vehicles, result.ground
     rows, shapes = zones.over(ground.footprint, ground.crs)
     area_m2 = zones.area_m2[rows] if zones.crs else shapely.area(shapes) * ground.unit_m2
-    seen, status = _measure_coverage(shapes, area_m2, ground, whole_scene)
+    seen, status, reason = _measure_coverage(shapes, area_m2, ground, whole_scene)
     imaged = status != "not_imaged"
-    rows, shapes, seen, status = rows[imaged], shapes[imaged], seen[imaged], status[imaged]
-    seen[zones.covered[rows]], status[zones.covered[rows]] = 0, "covered"
+    without_data = rows[[n for n in np.flatnonzero(~imaged) if "no data" in reason[n]]]
+    rows, shapes, area_m2, seen, status, reason = (
+        column[imaged] for column in (rows, shapes, area_m2, seen, status, reason)
+    )
+    roofed = zones.covered[rows]
+    seen[roofed], status[roofed], reason[roofed] = 0, "covered", "roof"
     counted = np.flatnonzero(np.isin(status, COUNTED_STATUSES))
     vehicle, zone = assign_vehicles(
         found,
@@ -98,24 +112,23 @@ def count_scene(
     )
     zone, kinds = counted[zone], len(found.classes)
     counts = np.bincount(zone * kinds + found.class_id[vehicle], minlength=len(rows) * kinds)
+    guess, guess_zone = assign_vehicles(result.weak, shapes[counted])
+    evidence = {
+        **tally_uncertainty(found[vehicle], zone, len(rows)),
+        **tally_near_misses(result.weak[guess], counted[guess_zone], len(rows)),
+        "legibility": measure_legibility(result.legibility, shapes),
+        "resolution_m": np.full(len(rows), result.resolution_m),
+    }
     kept = shapely.geometrycollections(shapes[counted]) or shapely.GeometryCollection()
     result = replace(
         result,
         vehicles=_name_zones(found, vehicle, zones.names[rows[zone]]),
         record=msgspec.structs.replace(result.record, zones=kept.wkb),
     )
-    uncertainty = score_uncertainty(zone, found.score[vehicle], len(rows))
     counts = counts.reshape(len(rows), kinds)
-    return SceneCounts(result, rows, shapes, area_m2[imaged], seen, status, counts, uncertainty)
-
-
-def score_uncertainty(zone: NDArray[np.intp], score: Floats, zones: int) -> Floats:
-    """For each zone, a sum over its vehicles in which only the low scores weigh.
-
-    Where many vehicles barely pass the threshold, many are false and many others barely fail it,
-    so this foretells a count's error better than the count does.
-    """
-    return np.bincount(zone, (1 - score) ** 5, zones).astype(float)
+    return SceneCounts(
+        result, rows, shapes, area_m2, seen, status, counts, reason, evidence, without_data
+    )
 
 
 def build_table(
@@ -123,7 +136,7 @@ def build_table(
 ) -> tuple[pd.DataFrame, NDArray[np.intp]]:
     """The table, and each row's position in `zones`. A zone that no scene images has one row.
 
-    The intervals are left empty, and the column `uncertainty` is there to work them out from.
+    The intervals are left empty, and the columns of `EVIDENCE` are there to work them out from.
     """
     imaged = np.concatenate([each.zone for each in scenes])
     zone = np.concatenate([imaged, np.setdiff1d(np.arange(len(zones)), imaged)])
@@ -138,6 +151,12 @@ def build_table(
     def per_zone(field: str, dtype: str) -> pd.Series:
         return column(np.concatenate([getattr(each, field) for each in scenes]), dtype)
 
+    def join_evidence(key: str) -> Floats:
+        return np.concatenate([s.evidence.get(key, np.zeros(len(s.zone))) for s in scenes])
+
+    evidence_keys = dict.fromkeys(key for each in scenes for key in each.evidence)
+    without_data = np.isin(zone[len(imaged) :], np.concatenate([s.without_data for s in scenes]))
+    reasons = [*(s.reason for s in scenes), np.where(without_data, "no data", "off the scene")]
     status = per_zone("status", "str").fillna("not_imaged")
     seen = per_zone("coverage", "float64").fillna(0)
     area_m2 = per_zone("area_m2", "float64").fillna(pd.Series(zones.area_m2[zone]))
@@ -148,7 +167,6 @@ def build_table(
         counts[start : start + len(each.zone), own] = each.counts
     counted = status.isin(COUNTED_STATUSES)
     total = pd.Series(counts.sum(1)).where(counted)
-    headings = [f"count_class_{c}" if c in ("low", "high") else f"count_{c}" for c in classes]
     by_class = (column(values, "Int64").where(counted) for values in counts.T)
     capacity, length_m = pd.Series(zones.capacity[zone]), pd.Series(zones.length_m[zone])
     roads = {
@@ -163,8 +181,8 @@ def build_table(
         "count": total.astype("Int64"),
         "count_low": empty,
         "count_high": empty,
-        **dict(zip(headings, by_class, strict=True)),
-        "uncertainty": per_zone("uncertainty", "float64"),
+        **dict(zip(map(name_count_column, classes), by_class, strict=True)),
+        **{key: column(join_evidence(key), "float64") for key in evidence_keys},
         "area_m2": area_m2.round(2),
         "coverage": seen,
         "density_per_m2": (total / (area_m2 * seen)).round(10),
@@ -172,10 +190,15 @@ def build_table(
         "occupancy": (total / capacity).where(seen >= FULL_COVERAGE).round(6),
         **(roads if length_m.notna().any() else {}),
         "status": status,
+        "reason": column(np.concatenate(reasons, dtype=object), "str"),
         "gsd_m": per_scene("gsd_m", "float64").round(3),
         "model": per_scene("model", "str"),
     }
     return pd.DataFrame(table), zone
+
+
+def name_count_column(class_name: str) -> str:
+    return f"count_class_{class_name}" if class_name in ("low", "high") else f"count_{class_name}"
 
 
 def append_zone_columns(table: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
@@ -191,23 +214,32 @@ def append_zone_columns(table: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
 
 def _measure_coverage(
     shapes: Shapes, area_m2: Floats, ground: SeenGround, whole_scene: bool
-) -> tuple[Floats, NDArray[np.object_]]:
-    """Each zone's share seen, and status. `shapes` may be only the near part of `area_m2`."""
+) -> tuple[Floats, NDArray[np.object_], NDArray[np.object_]]:
+    """Each zone's share seen, status and reason. `shapes` may hold only part of `area_m2`."""
     area, true = shapely.area(shapes), area_m2 / ground.unit_m2
     area = np.where(true > 1.05 * area, true, area)
     on_scene = shapely.area(shapely.intersection(shapes, ground.footprint))
     imaged = on_scene - _area_under(shapes, ground.nodata)
     whiteout = _area_under(shapes, ground.whiteout)
     whiteout[whiteout < imaged * (_WHITEOUT_IN_SCENE if whole_scene else _WHITEOUT_IN_ZONE)] = 0
-    clear = imaged - whiteout - _area_under(shapes, ground.masked)
+    masked, unreadable = (_area_under(shapes, c) for c in (ground.masked, ground.unreadable))
+    unreadable[unreadable < imaged * _UNREADABLE_IN_ZONE] = 0
+    clear = imaged - whiteout - masked - unreadable
     seen = (clear / area).clip(0, 1) * (clear > _SLIVER * on_scene)
     seen = np.where(seen > 0.01, seen.round(4), seen.round(10))
     statuses = {
         "not_imaged": imaged < _SLIVER * on_scene + np.minimum(_SLIVER * area, 1 / ground.unit_m2),
-        "obscured": clear < _OBSCURED * imaged,
+        "obscured": clear + unreadable < _OBSCURED * imaged,
+        "unreadable": (whiteout + unreadable > _UNREADABLE * imaged) | (clear < _OBSCURED * imaged),
         "partial": seen < FULL_COVERAGE,
     }
-    return seen, np.select(list(statuses.values()), list(statuses), "ok").astype(object)
+    status = np.select(list(statuses.values()), list(statuses), "ok").astype(object)
+    lost = np.column_stack([area - on_scene, on_scene - imaged, masked, whiteout, unreadable])
+    reason = np.full(len(shapes), None, object)
+    for row in np.flatnonzero(status != "ok"):
+        causes = np.argsort(-lost[row], kind="stable")
+        reason[row] = ", ".join(_CAUSES[causes[lost[row, causes] >= 0.1 * lost[row].max()]])
+    return seen, status, reason
 
 
 def _area_under(shapes: Shapes, cover: Shapes) -> Floats:

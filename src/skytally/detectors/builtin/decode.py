@@ -16,6 +16,8 @@ LENGTH_PX, WIDTH_PX = 16.0, 7.0
 LARGE_M = 7.0
 """Without a class channel, anything longer is `large`."""
 _INNER_SHARE = 0.8
+_LEGIBILITY = 9
+"""The channel that holds its logit."""
 
 _DY, _DX = (offsets.ravel() for offsets in np.mgrid[-1:2, -1:2])
 
@@ -30,6 +32,15 @@ def decode(head: NDArray[np.float32], info: ModelInfo, conf: float) -> Detection
     score = _sigmoid(around[:, 4])
     keep = ~_inside_stronger(boxes, score)
     return Detections.from_xywhr(boxes[keep], score[keep], class_id[keep], info.classes)
+
+
+def read_legibility(
+    head: NDArray[np.float32], shape: tuple[int, ...]
+) -> NDArray[np.float32] | None:
+    """The legibility of each 4 px square of a window of that shape; None from an older network."""
+    if len(head) <= _LEGIBILITY:
+        return None
+    return 0.5 + 0.5 * np.tanh(head[_LEGIBILITY, : -(-shape[0] // 4), : -(-shape[1] // 4)] / 2)
 
 
 def boxes_at(head: NDArray[np.float32], centres: Floats, info: ModelInfo) -> Detections:

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
-from skytally.detectors.builtin.decode import decode
+from skytally.detectors.builtin.decode import decode, read_legibility
 from skytally.detectors.builtin.model import METADATA_KEY, SHIPPED, ModelInfo
-from skytally.detectors.protocol import DetectorSpec, Image
+from skytally.detectors.protocol import DetectorSpec, Image, Inspection
 from skytally.errors import ModelError
 from skytally.runtime import check_device
 
@@ -25,6 +25,7 @@ _AVERAGING_LOWERS_BY = 0.06
 """Peaks are lower in the mean of several views, so the threshold follows."""
 _LEAST_CONF = 0.02
 """Below this, the noise of empty ground is all peaks."""
+_WEAKEST_GUESS = 0.1
 
 Head = NDArray[np.float32]
 Runner = Callable[[NDArray[np.uint8]], Head]
@@ -36,10 +37,10 @@ _VIEWS = "", "xy", "sx", "sy", "x", "y", "s", "sxy"
 
 
 class BuiltinDetector:
-    """The shipped model, or one that `train` made.
+    """A shipped model, or one that `train` made.
 
     Args:
-        path: An ONNX export; None for the shipped one.
+        path: An ONNX export; None for the default one.
         conf: The least score; None for the model's own.
         device: `cpu` runs the INT8 export; `cuda` runs the float weights in half precision.
         quality: `best` averages the network over all eight flips and turns of each window.
@@ -55,7 +56,7 @@ class BuiltinDetector:
     ) -> None:
         check_device(device)
         self._arguments = path, {"conf": conf, "device": device, "quality": quality}
-        self.path = Path(path or SHIPPED)
+        self.path = Path(path or SHIPPED["builtin"])
         self._network, self.info = (
             _on_cpu(self.path) if device == "cpu" else on_torch(self.path, device)
         )
@@ -72,12 +73,20 @@ class BuiltinDetector:
             concurrent=True,
             context_px=112,
             coarsest_gsd_m=self.info.coarsest_gsd_m,
+            licence=self.info.licence,
         )
+
+    @property
+    def inspector(self) -> BuiltinDetector:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reload, self._arguments
 
     def __call__(self, windows: Sequence[Image]) -> list[Detections]:
+        return [each[each.score >= self.spec.conf] for each, _ in self.inspect(windows)]
+
+    def inspect(self, windows: Sequence[Image]) -> list[Inspection]:
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for index, window in enumerate(windows):
             by_shape.setdefault(window.shape, []).append(index)
@@ -86,7 +95,8 @@ class BuiltinDetector:
             batch = pad_batch([windows[index] for index in indexes])
             heads = average_views(self._network, batch) if self._best else self._network(batch)
             for index, head in zip(indexes, heads, strict=True):
-                found[index] = decode(head, self.info, self.spec.conf)
+                guesses = decode(head, self.info, min(self.spec.conf, _WEAKEST_GUESS))
+                found[index] = Inspection(guesses, read_legibility(head, windows[index].shape))
         return [found[index] for index in range(len(windows))]
 
 
@@ -95,8 +105,8 @@ def _reload(path: Path | None, options: dict[str, Any]) -> BuiltinDetector:
 
 
 def warm_up() -> None:
-    """Compile the shipped model on another thread, while the caller does something else."""
-    run, _ = _on_cpu(SHIPPED)
+    """Compile the default model on another thread, while the caller does something else."""
+    run, _ = _on_cpu(SHIPPED["builtin"])
 
     def compile_quietly() -> None:
         with suppress(ModelError):  # the first real call fails in the same way, and says so
@@ -111,19 +121,19 @@ def cool_down() -> None:
 
 
 def _on_cpu(path: Path) -> tuple[Runner, ModelInfo]:
-    # Compiling takes longer than a small scene does, so the shipped model is kept for the process.
-    return _shipped(os.getpid()) if path == SHIPPED else _compiled(path)
+    # Compiling takes longer than a small scene does, so a shipped model is kept for the process.
+    return _shipped(path, os.getpid()) if path in SHIPPED.values() else _compiled(path)
 
 
 @cache
-def _shipped(process: int) -> tuple[Runner, ModelInfo]:
-    return _compiled(SHIPPED)
+def _shipped(path: Path, process: int) -> tuple[Runner, ModelInfo]:
+    return _compiled(path, np.load(path.with_suffix(".npy")))
 
 
-def _compiled(path: Path) -> tuple[Runner, ModelInfo]:
+def _compiled(path: Path, known_answer: Head | None = None) -> tuple[Runner, ModelInfo]:
     from skytally.detectors.engine import Engine
 
-    engine = Engine(path)
+    engine = Engine(path, known_answer=known_answer)
     if METADATA_KEY not in engine.metadata:
         raise ModelError(f"{path} is not a built-in model. Give one that `skytally train` wrote.")
     return lambda batch: engine(batch)[0], ModelInfo.from_json(engine.metadata[METADATA_KEY])

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from skytally.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 had no `licence`, and its networks no output for legibility."""
 METADATA_KEY = "skytally"
-SHIPPED = Path(__file__).parent / "weights" / "builtin.onnx"
-"""The shipped INT8 export. Its float weights lie beside it, as `.safetensors`."""
+SHIPPED = {name: Path(__file__).parent / f"weights/{name}.onnx" for name in ("builtin", "open")}
+"""The shipped INT8 exports. Beside each lie its float weights and its answer for a test image."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ModelInfo:
         conf: The score above which a peak is a vehicle.
         classes: The class names.
         coarsest_gsd_m: The coarsest imagery that it was trained on.
+        licence: The terms of the weights in a few words. Fine-tuning keeps them.
     """
 
     name: str = "builtin"
@@ -31,6 +33,7 @@ class ModelInfo:
     conf: float = 0.48
     classes: tuple[str, ...] = ("car", "large")
     coarsest_gsd_m: float = 0.7
+    licence: str | None = None
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})

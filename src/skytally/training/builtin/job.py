@@ -128,12 +128,12 @@ def _find_weights(init: PathLike | None) -> Path | None:
     """The float weights of a model named by its export, its weights or its folder."""
     if init == "scratch":
         return None
-    path = SHIPPED if init is None or init == "builtin" else Path(init)
+    path = SHIPPED.get(str(init or "builtin")) or Path(str(init))
     weights = (path / MODEL if path.is_dir() else path).with_suffix(".safetensors")
     if not weights.is_file():
         raise ModelError(
             f"--init {init} needs the float weights {weights}, which do not exist. "
-            "Give a model that `skytally train` wrote, `builtin` or `scratch`."
+            "Give a model that `skytally train` wrote, `builtin`, `open` or `scratch`."
         )
     return weights
 
