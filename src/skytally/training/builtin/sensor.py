@@ -20,10 +20,10 @@ from skytally.training.builtin.drawing import smooth_noise
 _TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 _TO_RGB = np.linalg.inv(_TO_LUMA_CHROMA)
 _FAMILIES = {  # least and most pixel size, in the network's; odds for sharp and for soft imagery
-    "fine": (1, 1, 0.27, 0.4),
-    "coarse": (1.25, 2.7, 0.69, 0.11),
-    "resampled": (1.5, 2.1, 0, 0.45),  # no more blur, but noise and JPEG at a satellite's pixels
-    "enlarged": (3.5, 10, 0.04, 0.04),
+    "fine": (1, 1, 0.26, 0.39),
+    "coarse": (1.25, 2.8, 0.68, 0.11),
+    "resampled": (1.5, 2.1, 0, 0.44),  # no more blur, but noise and JPEG at a satellite's pixels
+    "enlarged": (3.2, 9, 0.06, 0.06),
 }
 _LEGIBLE_BY_RESOLUTION_M = (0.3, 0.5, 0.75, 1, 1.4, 2), (0.98, 0.95, 0.87, 0.6, 0.15, 0.01)
 _FAINTEST = 0.07
