@@ -108,15 +108,18 @@ class ImageryOptions(Options):
     bands: str | Sequence[int] | None = option(
         None, "--bands R,G,B", str, "The numbers of the red, green and blue bands, counted from 1."
     )
+    scene_crs: str | None = option(
+        None, "--scene-crs CRS", str, "The CRS of scenes that state none, or only name one."
+    )
     stac: str | None = option(None, "--stac URL", str, "Search this STAC API for scenes.")
     collection: str | Sequence[str] | None = option(
         None, "--collection NAME", list[str], "The STAC collections to search."
     )
     dates: str | None = option(
-        None, "--dates FROM/TO", str, "The date or range to search, such as 2018/2020-06."
+        None, "--dates FROM/TO", str, "Keep the scenes of this date or range, such as 2018/2020-06."
     )
     max_cloud_percent: float | None = option(
-        None, "--max-cloud PERCENT", float, "Leave out STAC items with more cloud than this."
+        None, "--max-cloud PERCENT", float, "Leave out scenes that state more cloud than this."
     )
     asset: str | None = option(
         None, "--asset NAME", str, "The asset to read of each STAC item, or three for R, G and B."
@@ -524,6 +527,7 @@ class ScanOptions(TypedDict, total=False):
 
     gsd_m: float | None
     bands: str | Sequence[int] | None
+    scene_crs: str | None
     stac: str | None
     collection: str | Sequence[str] | None
     dates: str | None

@@ -83,6 +83,7 @@ class Scene:
         date_source: Where the date was read, in words that can follow "dated 2018 by".
         tile_names: For a mosaic, the scenes that it joins.
         tile_rects: Where those lie, in its pixels.
+        resolution_m: The sensor's pixel size, where the metadata states one.
     """
 
     name: str
@@ -95,6 +96,7 @@ class Scene:
     tile_names: tuple[str, ...] = ()
     tile_rects: tuple[Rect, ...] = ()
     is_colour: bool = True
+    resolution_m: float | None = None
 
     def __enter__(self) -> Self:
         return self
