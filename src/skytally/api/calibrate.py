@@ -91,21 +91,22 @@ def calibrate(
 
     labels = labels and labels.lay_on_scenes(results)
     known = None if lots is None else find_reference_zones(results, lots, labels)
-    rows = None if known is None else fitting.tabulate_counts(known, counted)
+    rows = None if known is None else fitting.tabulate_counts(known, results, counted)
     if labels:
-        interval, checks = fitting.fit_to_labels(results, labels, rows, seed)
+        interval, by_class, checks = fitting.fit_to_labels(results, labels, rows, seed)
     else:
         assert known is not None and rows is not None
         fitting.check_enough_zones(len(rows))
         if fits_threshold:
             own = models.conf or min(boxes.score.min(initial=1) for boxes in counted)
             conf, rows, errors = fitting.fit_threshold(known, found, rows, own)
-        interval, checks = fitting.fit_to_few(rows)
+        (interval, checks), by_class = fitting.fit_to_few(rows), {}
     setup = models.describe_setup()
     if conf is None and setup["model"] == SAVED_IDENTITY:
         conf = models.conf  # `--detections` would count every score
     inputs = input_paths([source.files for source in sources], zones, truth, options)
-    return CalibrationFit(Calibration(interval, models.name, setup, conf), errors, checks, inputs)
+    calibration = Calibration(interval, models.name, setup, conf, by_class)
+    return CalibrationFit(calibration, errors, checks, inputs)
 
 
 @dataclass(frozen=True, repr=False)

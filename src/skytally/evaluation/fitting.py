@@ -5,7 +5,7 @@ Zones are rows with the columns of `count`'s table that `Interval` reads, and th
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from skytally.boxes.detections import Floats
 from skytally.boxes.geodesy import metric_crs
 from skytally.boxes.groups import Indices
 from skytally.errors import InputError
-from skytally.evaluation.calibration import SHARPEST_GSD_M, Interval, Margin
+from skytally.evaluation.calibration import SHARPEST_GSD_M, Interval, Margin, select_class
 from skytally.evaluation.count_metrics import COUNT_KEYS, score_counts
 from skytally.evaluation.ground_truth import GroundTruth
 from skytally.evaluation.reference_zones import (
@@ -31,7 +31,13 @@ from skytally.evaluation.selection import choose_best, damped_error
 from skytally.options import ZoneOptions
 from skytally.results.scene import SceneResult, Shapes
 from skytally.zones.assignment import assign_vehicles
-from skytally.zones.table import score_uncertainty
+from skytally.zones.evidence import (
+    measure_legibility,
+    tally_near_misses,
+    tally_uncertainty,
+    weigh_low_score,
+)
+from skytally.zones.table import name_count_column
 from skytally.zones.zones import reproject_shapes
 
 FEWEST_ZONES, FEWEST_SCENES = 5, 3
@@ -39,7 +45,7 @@ THRESHOLDS = np.arange(5, 96) / 100
 
 _TAIL = 0.05
 """The share of the zones that may lie beyond each end of an interval."""
-_USUAL_ERROR = Margin(constant=1, per_root=1, per_vehicle=0.15)
+_USUAL_ERROR = Margin(constant=1, per_root=1, per_vehicle=0.15, per_illegible=0.5)
 """How errors grow with the count, for when there are too few zones to find out."""
 _USUAL_SPREAD = 0.3
 """In those units. It counts as one more zone, so that a few exact counts claim no certainty."""
@@ -58,12 +64,14 @@ def check_enough_zones(zones: int) -> None:
         )
 
 
-def tabulate_counts(zones: ReferenceZones, found: PerScene) -> pd.DataFrame:
+def tabulate_counts(
+    zones: ReferenceZones, scenes: Sequence[SceneResult], found: PerScene
+) -> pd.DataFrame:
     """The zones that have a reference, as they are counted with these vehicles."""
-    parts = []
-    for boxes, shapes in zip(found, zones.shapes, strict=True):
-        vehicle, zone = assign_vehicles(boxes, shapes)
-        parts.append(_count_for_interval(boxes[vehicle], zone, len(shapes)))
+    parts = [
+        _count_for_interval(replace(scene, vehicles=boxes), shapes, assign_vehicles)
+        for scene, boxes, shapes in zip(scenes, found, zones.shapes, strict=True)
+    ]
     counts = pd.concat(parts, ignore_index=True)
     return zones.table.assign(**counts, reference=zones.reference(ZoneOptions.assign))
 
@@ -148,15 +156,24 @@ def check_by_scene(
 
 def fit_to_labels(
     scenes: Sequence[SceneResult], truth: GroundTruth, given: pd.DataFrame | None, seed: int
-) -> tuple[Interval, pd.DataFrame]:
-    """Fit to zones that are cut from labelled scenes, and check on those and the `given` ones."""
+) -> tuple[Interval, dict[str, Interval], pd.DataFrame]:
+    """Fit to zones that are cut from labelled scenes, and check on those and the `given` ones.
+
+    If the model has several classes and the labels have each of them, each gets an interval too.
+    """
     cut = _count_cut_zones(scenes, truth, np.random.default_rng(seed))
     tests = {"cut zones": cut}
     tests |= {f"cut zones that count {k}": cut[cut["count"].between(*v)] for k, v in _SIZES.items()}
     tests |= {} if given is None else {"the zones given": given}
     lowest = np.array([min(scene.vehicles.score.min(initial=1) for scene in scenes)])
-    unit = float(f"{score_uncertainty(np.array([0]), lowest, 1)[0]:.3g}")
-    return fit_to_many(cut, unit), check_by_scene(cut, unit, tests)
+    unit = float(f"{weigh_low_score(lowest)[0]:.3g}")
+    checks, classes, by_class = [check_by_scene(cut, unit, tests)], scenes[0].vehicles.classes, {}
+    if len(classes) > 1 and all(cut[f"reference_{name}"].any() for name in classes):
+        for name in classes:
+            own = select_class(cut, name)
+            by_class[name] = fit_to_many(own, unit)
+            checks.append(check_by_scene(own, unit, {f"cut zones, {name} alone": own}))
+    return fit_to_many(cut, unit), by_class, pd.concat(checks, ignore_index=True)
 
 
 def cut_zones(
@@ -191,23 +208,25 @@ def _count_cut_zones(
     for scene, image, outline in sorted(labelled, key=lambda row: row[0].name):
         if image.crs is None:
             raise InputError("--truth needs scenes and labels on the map. Use --zones alone.")
+        outline -= shapely.union_all(scene.ground.unreadable)
         if not outline.area:
             continue
         crs = metric_crs(np.array(outline.centroid.coords[0]), image.crs)
         dense = np.array([shapely.segmentize(outline, outline.length / 16)])
         outline = shapely.make_valid(reproject_shapes(dense, image.crs, crs)[0])
-        labels = truth.labels_on_map(image).to_crs(crs)
-        shapes = cut_zones(outline, labels.centres, each, random)
-        found = scene.vehicles.to_crs(crs)
-        # Cut zones are no neighbours of one another, so a vehicle counts in all that hold it.
-        (zone, vehicle), (label_zone, _) = (
-            shapely.STRtree(shapely.points(side.centres)).query(shapes, "intersects")
-            for side in (found, labels)
-        )
-        rows = _count_for_interval(found[vehicle], zone, len(shapes)).assign(
-            reference=np.bincount(label_zone, minlength=len(shapes)).astype(float),
+        labels = truth.labels_on_map(image)
+        in_metres = cut_zones(outline, labels.to_crs(crs).centres, each, random)
+        shapes = reproject_shapes(in_metres, crs, image.crs)
+        label, zone = _pair_with_every_zone(labels, shapes)
+        references = {
+            f"reference_{name}": np.bincount(zone, labels.class_name[label] == name, len(shapes))
+            for name in scene.vehicles.classes
+        }
+        rows = _count_for_interval(scene, shapes, _pair_with_every_zone).assign(
+            **references,
+            reference=np.bincount(zone, minlength=len(shapes)).astype(float),
             scene=scene.name,
-            area_m2=shapely.area(shapes),
+            area_m2=shapely.area(in_metres),
             gsd_m=round(scene.gsd_m, 3),
         )
         parts += [rows] if len(rows) else []
@@ -221,14 +240,30 @@ def _count_cut_zones(
     return cut
 
 
-def _count_for_interval(counted: Detections, zone: Indices, zones: int) -> pd.DataFrame:
-    """`counted` has a row for each vehicle and `zone` that it counts in."""
+def _pair_with_every_zone(boxes: Detections, shapes: Shapes) -> tuple[Indices, Indices]:
+    """Cut zones are no neighbours of one another, so a vehicle counts in all that hold it."""
+    zone, box = shapely.STRtree(shapely.points(boxes.centres)).query(shapes, "intersects")
+    return box, zone
+
+
+def _count_for_interval(
+    scene: SceneResult,
+    shapes: Shapes,
+    assign: Callable[[Detections, Shapes], tuple[Indices, Indices]],
+) -> pd.DataFrame:
+    (vehicle, zone), (guess, guess_zone) = (assign(b, shapes) for b in (scene.vehicles, scene.weak))
+    counted, zones = scene.vehicles[vehicle], len(shapes)
     columns = {
         "count": np.bincount(zone, minlength=zones),
-        "count_large": np.bincount(zone[counted.class_name == "large"], minlength=zones),
-        "uncertainty": score_uncertainty(zone, counted.score, zones),
+        **{
+            name_count_column(name): np.bincount(zone, counted.class_id == n, zones)
+            for n, name in enumerate(counted.classes)
+        },
+        **tally_uncertainty(counted, zone, zones),
+        **tally_near_misses(scene.weak[guess], guess_zone, zones),
+        "legibility": measure_legibility(scene.legibility, shapes),
     }
-    return pd.DataFrame(columns, dtype=float).assign(coverage=1.0)
+    return pd.DataFrame(columns, dtype=float).assign(coverage=1.0, resolution_m=scene.resolution_m)
 
 
 def _fit_upper_quantile(terms: Floats, errors: Floats, weight: Floats) -> Margin:

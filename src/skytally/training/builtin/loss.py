@@ -18,6 +18,7 @@ SIGMA_PX = 2.6
 _SIGMA_PER_LENGTH, _LONGEST_SIGMA_PX = 0.11, 7.0
 _REACH_CELLS = 9
 _BOX_SAMPLES = 2
+_LEGIBLE_LOGIT = 1.0
 _HEAT_WEIGHT, _BOX_WEIGHT, _CLASS_WEIGHT, _LEGIBILITY_WEIGHT = 40.0, 0.25, 0.15, 0.4
 
 
@@ -66,8 +67,9 @@ def compute_losses(head: Tensor, targets: HeadTargets) -> Tensor:
         given[:, 4], wanted[:, 4], weights[:, 4], reduction="sum"
     )
     count = len(given) + 10 * _BOX_SAMPLES
-    legibility = heat.new_zeros(())
-    if (legible := targets.legibility) is not None:
+    if (legible := targets.legibility) is None:  # then only the labelled vehicles are known to show
+        legibility = (functional.relu(_LEGIBLE_LOGIT - given[:, 5]) * weights[:, 4]).sum() / count
+    else:
         legibility = functional.binary_cross_entropy_with_logits(head[:, 9].float(), legible)
     errors = _HEAT_WEIGHT * heat, _BOX_WEIGHT * box / count, _CLASS_WEIGHT * large / count
     return torch.stack([*errors, _LEGIBILITY_WEIGHT * legibility])
