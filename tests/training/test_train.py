@@ -41,13 +41,14 @@ def test_fine_tuning_on_mixed_labels_adapts_to_a_strange_sensor(cli, tmp_path, w
 
     assert run.code == 0, run.err
     assert "before: F1" in run.out
+    assert "So few vehicles cannot show" in run.out
     assert f1(unseen, out / "model.onnx") > 0.98 > f1(unseen, None)
     lengths_m = skytally.detect(unseen.scene, model=out / "model.onnx").detections.columns[
         "length_m"
     ]
     assert 3.8 < np.median(lengths_m) < 5.5
     names = {"model.onnx", "model.safetensors", "curves.csv", "curves.png", "run.json"}
-    assert {path.name for path in out.iterdir()} == names
+    assert {path.name for path in out.glob("[!.]*")} == names
     record = json.loads((out / "run.json").read_text())
     assert record["data"]["train"]["labels"] == len(shapes)
     assert record["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
@@ -160,6 +161,7 @@ def test_unusable_data_is_refused_before_training(cli, tmp_path, coco, arch, spo
         (["--set", "crop_px=100"], "multiple of 16"),
         (["--set", "conf=40"], "below 1"),
         (["--set", "teacher=resnet18"], "--pool"),
+        (["--set", "size=wide"], "keeps its size"),
         (["--minutes", "0"], "above 0"),
         (["--init", "nowhere.onnx"], "float weights"),
         (["--device", "tpu"], "not a device"),

@@ -56,6 +56,7 @@ class TrainingResult:
             lines.append(f"On {self.after.vehicles:,} validation vehicles:")
             lines += [f"  before: {self.before}"] if self.before else []
             lines.append(f"  after:  {self.after}")
+            lines += [self.after.judge_against(self.before)] if self.before else []
         return "\n".join([*lines, f"Model: {self.model}"])
 
     def _repr_html_(self) -> str:

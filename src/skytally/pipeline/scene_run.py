@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _SURVEY_WINDOWS = DetectorSpec("survey", gsd_m=0.3, window_px=1088, margin_px=32, context_px=64)
 """How a scene is cut into windows when no detector says."""
 _MERGE_IOU = 0.5
+_NOTABLE_SHARE = 0.1
 _REACH_M = 10.0
 """A vehicle whose centre is this far outside a zone can still touch it."""
 _SAMPLES, _SAMPLE_PX = 3, 512
@@ -155,6 +156,7 @@ def assemble_result(scene: Scene, passes: list[DetectorPass], models: ModelSet) 
         scene.crs,
         (scene.width, scene.height),
         _sample_pixels(scene, first),
+        unreadable=_record_unreadable(scene, result.ground, warn=not first.job.survey),
     )
     return replace(result, record=record, vehicles=_describe_vehicles(found, scene))
 
@@ -178,6 +180,20 @@ def _outline_ground(scene: Scene, work: DetectorPass) -> SeenGround:
         nodata = shapely.intersection(nodata, footprint)
     nodata = nodata[shapely.area(nodata) > 0]
     return SeenGround(scene.crs, scene.to_metres, footprint, nodata, masked, whiteout, unreadable)
+
+
+def _record_unreadable(scene: Scene, ground: SeenGround, warn: bool) -> bytes | None:
+    """Without a survey there is no table to say that ground was not seen, so a warning does."""
+    polygons = shapely.get_parts(ground.unreadable)
+    polygons = polygons[shapely.area(polygons) > 0]
+    if warn and (share := shapely.area(polygons).sum() / ground.footprint.area) > _NOTABLE_SHARE:
+        warnings.warn(
+            f"{share:.0%} of {scene.name} is unreadable, as cloud or coarse imagery is. Vehicles "
+            "there were not found, and `count` leaves that ground out.",
+            ImageryWarning,
+            stacklevel=2,
+        )
+    return shapely.multipolygons(polygons).wkb if len(polygons) else None
 
 
 def _map_legibility(scene: Scene, work: DetectorPass) -> LegibilityMap | None:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from skytally.detectors.builtin.network import ConvBlock
 from skytally.errors import ModelError
-from skytally.files.output import staged_file
+from skytally.files.output import working_file
 from skytally.progress import progress_bar
 from skytally.training.builtin.crops import CropSampler, ImageMix, black_out_edges
 from skytally.training.builtin.loss import HeadTargets, compute_losses, make_targets
@@ -124,7 +124,7 @@ def fit(
                 on_point([LossPoint(*point) for point in state.curve])
                 recent = []
             if done >= 1 or time.monotonic() - saved_at > _CHECKPOINT_S:
-                with staged_file(checkpoint, overwrite=True) as path, path.open("wb") as file:
+                with working_file(checkpoint) as path, path.open("wb") as file:
                     torch.save([vars(state), *(part.state_dict() for part in parts)], file)
                 saved_at = time.monotonic()
     network.eval()

@@ -33,6 +33,9 @@ MATCH_M = 2.0
 """A vehicle is found if a detection's centre is this near to its own."""
 LEAST_SCORE = 0.12
 _ROW_GAP_M = 15.0
+_PRICE_OF_BIAS = 0.5
+"""A count that is 2% further off must gain 0.01 of F1."""
+_FEWEST_TO_JUDGE = 100
 _THRESHOLDS = np.arange(15, 81) / 100
 
 
@@ -107,10 +110,13 @@ def match(images: Images, found: Sequence[Detections], info: ModelInfo) -> BoxSc
 
 
 def choose_threshold(scores: BoxScores, usual: float) -> Validation:
-    """The peak of F1, smoothed. The fewer the labels, the nearer it stays to `usual`."""
+    """The peak of F1 less a price on counting too many or too few, smoothed. The fewer the
+    labels, the nearer it stays to `usual`."""
     at = [scores.at(conf) for conf in _THRESHOLDS]
     weights = np.exp(-(((_THRESHOLDS[:, None] - _THRESHOLDS) / 0.04) ** 2) / 2)
-    smooth = weights @ np.nan_to_num([metrics.f1 for metrics in at]) / weights.sum(1)
+    bias = np.array([m.false_positives - m.false_negatives for m in at]) / max(at[0].labels, 1)
+    merit = np.nan_to_num([metrics.f1 for metrics in at]) - _PRICE_OF_BIAS * np.abs(bias)
+    smooth = weights @ merit / weights.sum(1)
     best = np.argmax(smooth - 30 * (_THRESHOLDS - usual) ** 2 / max(at[0].labels, 1))
     return score_at(scores, float(_THRESHOLDS[best]))
 
@@ -132,7 +138,17 @@ class Validation:
     vehicles: int
 
     def __str__(self) -> str:
+        bias = self.recall / self.precision - 1 if self.precision else -1
         return (
-            f"F1 {self.f1:.3f} (precision {self.precision:.3f}, recall {self.recall:.3f}) "
-            f"at a threshold of {self.conf:g}"
+            f"F1 {self.f1:.3f} (precision {self.precision:.3f}, recall {self.recall:.3f}) and a "
+            f"count that is {bias:+.0%} off, at a threshold of {self.conf:g}"
         )
+
+    def judge_against(self, before: Validation) -> str:
+        """Whether the change in F1 is over twice its standard error, in a sentence."""
+        if self.vehicles < _FEWEST_TO_JUDGE:
+            return "So few vehicles cannot show whether the model has improved."
+        error = np.sqrt(sum(each.f1 * (1 - each.f1) for each in (self, before)) / self.vehicles)
+        if abs(self.f1 - before.f1) <= 2 * error:
+            return "A change of this size could be chance."
+        return f"The model is {'better' if self.f1 > before.f1 else 'worse'} on this ground."

@@ -67,4 +67,6 @@ def make_recipe(given: Mapping[str, Any], *, scratch: bool, cuda: bool) -> Train
             kind, meta = get_args(kinds[key])
             wanted = (meta if isinstance(meta, Meta) else get_args(kind)[1]).description
             raise InputError(f"{key} cannot be {value!r}. Give {wanted}.") from None
+    if "size" in given and not scratch:
+        raise InputError("A network that is fine-tuned keeps its size. Or give --init scratch.")
     return TrainingRecipe(**settings)

@@ -15,15 +15,19 @@ from msgspec.structs import asdict
 
 from skytally.datasets import Dataset
 from skytally.errors import OutputError
-from skytally.files.output import check_free, staged_file
+from skytally.files.output import check_free, working_file
 from skytally.training.builtin.loop import LossPoint
 from skytally.training.builtin.recipe import TrainingRecipe
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+"""The checkpoints of version 1 are of a network with no output for legibility."""
 _LIBRARIES = "skytally", "torch", "timm", "onnx", "numpy"
 _RESULTS = "model.onnx", "model.safetensors", "curves.csv", "curves.png"
 CHECKPOINT = "checkpoint.pt"
-_PROGRESS = CHECKPOINT, "stage-*"
+_PROGRESS = (
+    CHECKPOINT,
+    *(f"stage-{s}{end}" for s in ("teacher", "scout") for end in (".pt", ".npz", "-curves.csv")),
+)
 
 
 class TrainingRecord:
@@ -63,6 +67,11 @@ class TrainingRecord:
                 [*(folder / name for name in _RESULTS), self._path, *self._progress()], False
             )
             return False
+        if earlier.get("format_version") != _FORMAT_VERSION:
+            raise OutputError(
+                f"{folder} holds a run that another version of skytally left unfinished. Finish it "
+                "with that version, choose another folder, or pass --overwrite."
+            )
         if changed := [key for key, value in self._given.items() if earlier.get(key) != value]:
             settings, before = self._given["settings"], earlier.get("settings") or {}
             keys = ", ".join(key for key in settings if before.get(key) != settings[key])
@@ -84,7 +93,7 @@ class TrainingRecord:
         (self._path.parent / CHECKPOINT).unlink()
 
     def _progress(self) -> list[Path]:
-        return [path for pattern in _PROGRESS for path in self._path.parent.glob(pattern)]
+        return [path for name in _PROGRESS if (path := self._path.parent / name).exists()]
 
     def _write(self, outcome: Mapping[str, Any] | None) -> None:
         versions = {
@@ -93,7 +102,7 @@ class TrainingRecord:
             for found in metadata.distributions(name=name)
         }
         versions["python"] = platform.python_version()
-        with staged_file(self._path, overwrite=True) as path:
+        with working_file(self._path) as path:
             content = {**self._given, "versions": versions, "outcome": outcome}
             path.write_text(json.dumps(content, indent=1) + "\n")
 
@@ -116,7 +125,7 @@ def _hash(content: bytes) -> str:
 
 
 def write_curve(curve: Sequence[LossPoint], path: Path) -> None:
-    with staged_file(path, overwrite=True) as scratch, scratch.open("w", newline="") as file:
+    with working_file(path) as scratch, scratch.open("w", newline="") as file:
         rows = [[round(value, 4) for value in point] for point in curve]
         csv.writer(file).writerows([LossPoint._fields, *rows])
 
@@ -124,9 +133,11 @@ def write_curve(curve: Sequence[LossPoint], path: Path) -> None:
 def draw_curve(curve: Sequence[LossPoint], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    figure = Figure(figsize=(11, 2.8), layout="constrained")
     steps = [point.step for point in curve]
-    for axes, name in zip(figure.subplots(1, 3), ("heat", "box", "class"), strict=True):
+    for axes, name in zip(
+        figure.subplots(1, 4), ("heat", "box", "class", "legibility"), strict=True
+    ):
         axes.plot(steps, [getattr(point, f"{name}_loss") for point in curve])
         axes.set(title=f"{name} loss", xlabel="step", ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)

@@ -18,7 +18,7 @@ from skytally.boxes import Detections
 from skytally.detectors.builtin.model import ModelInfo
 from skytally.detectors.builtin.network import SIZES, BuiltinNetwork, ConvBlock, new_head, upsample
 from skytally.errors import ModelError, require
-from skytally.files.output import staged_file
+from skytally.files.output import working_file
 from skytally.training.builtin.crops import ImageMix
 from skytally.training.builtin.images import DiskImageStore, Images, as_labels
 from skytally.training.builtin.loop import LossPoint, fit
@@ -123,7 +123,7 @@ class TrainingStages:
         saved = self.folder / f"stage-{stage}.npz"
         if not saved.exists():
             found = find(train(), images, self.info, views)
-            with staged_file(saved) as scratch:
+            with working_file(saved) as scratch:
                 _save_boxes(found, scratch)
             saved.with_suffix(".pt").unlink()
         return _load_boxes(saved, self.info)
