@@ -18,7 +18,7 @@ def scattered(count, extent, turned=True, seed=0):
 def overlap_matrix(first, second, metric="iou"):
     a, b = first.polygons()[:, None], second.polygons()[None]
     common, own, other = shapely.area(shapely.intersection(a, b)), shapely.area(a), shapely.area(b)
-    return common / {"iou": own + other - common, "ios": np.minimum(own, other), "iof": own}[metric]
+    return common / {"iou": own + other - common, "ios": np.minimum(own, other)}[metric]
 
 
 scenes = st.builds(

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from skytally.boxes import Detections
 from skytally.boxes.neighbours import Sweep, close_pairs, close_pairs_between
-from skytally.boxes.overlap import overlaps_between, overlaps_within, paired_overlap
+from skytally.boxes.overlap import overlaps_between, paired_overlap
 from skytally.errors import InputError
 
 
@@ -24,15 +24,11 @@ def test_close_pairs_are_those_of_a_kd_tree(count, radius, origin):
     assert listed(*close_pairs_between(a, b, radius)) == expected
 
 
-@given(scenes, scenes, st.sampled_from([0, 0.3, 0.7]), st.sampled_from(["iou", "ios", "iof"]))
+@given(scenes, scenes, st.sampled_from([0, 0.3, 0.7]), st.sampled_from(["iou", "ios"]))
 def test_overlaps_are_shapelys(a, b, above, metric):
-    across, within = overlap_matrix(a, b, metric), np.triu(overlap_matrix(a, a, metric), 1)
-    for (i, j, value), matrix in [
-        (overlaps_between(a, b, above, metric), across),
-        (overlaps_within(a, above, metric), within),
-    ]:
-        assert listed(i, j) == listed(*np.nonzero(matrix > above))
-        np.testing.assert_allclose(value, matrix[i, j], atol=1e-9)
+    (i, j, value), matrix = overlaps_between(a, b, above, metric), overlap_matrix(a, b, metric)
+    assert listed(i, j) == listed(*np.nonzero(matrix > above))
+    np.testing.assert_allclose(value, matrix[i, j], atol=1e-9)
 
 
 @pytest.mark.parametrize("degrees", [0, 30, 45, 90])
@@ -53,7 +49,8 @@ def test_quadrilaterals_of_any_shape_and_winding():
 
 def test_pictures_are_kept_apart_and_points_overlap_nothing():
     boxes = Detections.from_xyxy([[0, 0, 4, 2]] * 3 + [[1, 1, 1, 1]] * 2)
-    assert listed(*overlaps_within(boxes.with_columns(image=list("abaaa")))[:2]) == [(0, 2)]
+    boxes = boxes.with_columns(image=list("abaaa"))
+    assert listed(*overlaps_between(boxes[[0, 3]], boxes)[:2]) == [(0, 0), (0, 2)]
 
 
 def test_one_huge_box_does_not_slow_the_search():

@@ -45,7 +45,7 @@ def fuse(
         sources = [sources]
     if not sources:
         raise InputError("There is nothing to fuse. Give a file of vehicles for each model.")
-    check_fusion(len(sources), how.method, how.iou, how.votes)
+    check_fusion(len(sources), how.method, how.iou, how.votes, how.sigma, how.min_score)
     if output is not None:
         driver_for(output)
         check_free([output], overwrite, sources)

@@ -19,13 +19,7 @@ from skytally.boxes.overlap import (
     paired_overlap,
     picture_groups,
 )
-from skytally.boxes.suppression import (
-    LOWEST_SOFT_SCORE,
-    find_suppressors,
-    nms,
-    order_best_first,
-    soft_nms,
-)
+from skytally.boxes.suppression import find_suppressors, nms, order_best_first, soft_nms
 from skytally.boxes.weighted import find_weighted_clusters
 from skytally.errors import InputError
 
@@ -58,18 +52,12 @@ def fuse_detections(
         min_score: Drop fused boxes under this score. For `soft-nms` the default is the lowest
             score among the parts, which is where the models themselves stopped.
     """
-    check_fusion(len(parts), method, iou, votes)
-    if sigma is not None and method != "soft-nms":
-        raise InputError(f"A sigma means nothing to {method}. Use it with soft-nms.")
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise InputError(f"A lowest score of {min_score} is impossible. Give one from 0 to 1.")
+    check_fusion(len(parts), method, iou, votes, sigma, min_score)
     pool = _pool_boxes(parts, iou, by_class)
     if method == "nms":
         fused = nms(pool, iou, by_class=by_class)
     elif method == "soft-nms":
-        least = max(
-            pool.score.min(initial=1) if min_score is None else min_score, LOWEST_SOFT_SCORE
-        )
+        least = pool.score.min(initial=1) if min_score is None else min_score
         fused = soft_nms(pool, iou, sigma=sigma, min_score=least, by_class=by_class)
     else:
         order = order_best_first(pool.score)
@@ -85,11 +73,24 @@ def fuse_detections(
     return fused[fused.score >= min_score] if min_score else fused
 
 
-def check_fusion(models: int, method: str, iou: float = 0.5, votes: int | None = None) -> None:
+def check_fusion(
+    models: int,
+    method: str,
+    iou: float = 0.5,
+    votes: int | None = None,
+    sigma: float | None = None,
+    min_score: float | None = None,
+) -> None:
     """Refuse settings that cannot work. Call it before the models run."""
     if method not in METHODS:
         raise InputError(f"{method!r} is not a fusion method. Choose from {', '.join(METHODS)}.")
-    Criterion(iou)
+    for what, share in (("An overlap", iou), ("A lowest score", min_score or 0)):
+        if not 0 <= share <= 1:
+            raise InputError(f"{what} of {share} is impossible. Give one from 0 to 1.")
+    if sigma is not None and method != "soft-nms":
+        raise InputError(f"A sigma means nothing to {method}. Use it with soft-nms.")
+    if sigma is not None and not 0 < sigma <= 1:
+        raise InputError(f"A sigma of {sigma} is out of range. Give one above 0, up to 1.")
     if votes is not None and method not in ("vote", "wbf"):
         raise InputError(f"Votes mean nothing to {method}. Use them with vote or wbf.")
     if votes is not None and not 1 <= votes <= models:

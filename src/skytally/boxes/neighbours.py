@@ -40,7 +40,7 @@ def close_pairs_between(
     return _keep_within(sweep, a, b, radius)
 
 
-def _concat_pairs(chunks: Iterable[Pairs]) -> Pairs:
+def concat_pairs(chunks: Iterable[Pairs]) -> Pairs:
     none = np.empty(0, np.intp)
     i, j = zip((none, none), *chunks, strict=True)
     return np.concatenate(i), np.concatenate(j)
@@ -165,7 +165,7 @@ def _keep_within(sweep: Sweep, first: Floats, second: Floats, radius: float) -> 
         hit = np.hypot(*(first.take(i, 0) - second.take(j, 0)).T) <= radius
         return i[hit], j[hit]
 
-    return _concat_pairs(near(i, j) for i, j in sweep)
+    return concat_pairs(near(i, j) for i, j in sweep)
 
 
 class Strips:

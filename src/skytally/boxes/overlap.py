@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from skytally.boxes.detections import Detections, Floats
 from skytally.boxes.groups import Indices, number_values
 from skytally.boxes.neighbours import Sweep
-from skytally.errors import InputError
 
-Metric = Literal["iou", "ios", "iof"]
-"""The intersection over the union, over the smaller box, or over the first box."""
+Metric = Literal["iou", "ios"]
+"""The intersection over the union, or over the smaller box."""
 
 PICTURE_COLUMNS = ("scene", "image")
 """Boxes that differ in one of these columns are in different pictures, and never overlap."""
@@ -37,18 +36,10 @@ class Overlaps(NamedTuple):
         return cls(np.concatenate(i), np.concatenate(j), np.concatenate(value))
 
 
-def paired_overlap(first: Detections, second: Detections, metric: Metric = "iou") -> Floats:
-    """The overlap of each box with the box at the same position in `second`."""
-    if len(first) != len(second):
-        raise InputError(f"{len(first)} boxes cannot be paired with {len(second)}.")
+def paired_overlap(first: Detections, second: Detections) -> Floats:
+    """The IoU of each box with the box at the same position in `second`."""
     rows = np.arange(len(first))
-    return Criterion(0, metric).measure(Shapes.of(first), rows, Shapes.of(second), rows)
-
-
-def overlaps_within(found: Detections, above: float = 0.0, metric: Metric = "iou") -> Overlaps:
-    """The pairs i < j in one picture that overlap by more than `above`."""
-    criterion, shapes = Criterion(above, metric), Shapes.of(found, picture_groups(found))
-    return Overlaps.concat(criterion.passing(criterion.sweep(shapes), shapes, shapes))
+    return Criterion(0).measure(Shapes.of(first), rows, Shapes.of(second), rows)
 
 
 def overlaps_between(
@@ -112,12 +103,6 @@ class Criterion:
     above: float
     metric: Metric = "iou"
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.above <= 1:
-            raise InputError(f"An overlap of {self.above} is impossible. Give one from 0 to 1.")
-        if self.metric not in get_args(Metric):
-            raise InputError(f"{self.metric!r} is not a measure of overlap. Choose iou or ios.")
-
     def reach(self, shapes: Shapes) -> Floats:
         """(N, 4) rectangles that must touch for their boxes to pass.
 
@@ -150,10 +135,9 @@ class Criterion:
         height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
         own, other = first.area[i], second.area[j]
         smaller, total = np.minimum(own, other), own + other
-        part = own if self.metric == "iof" else smaller
 
         def ratio(common: Floats) -> Floats:
-            whole = total - common if self.metric == "iou" else part
+            whole = total - common if self.metric == "iou" else smaller
             return common / np.maximum(whole, 1e-300)
 
         common = np.minimum(width * height, smaller)

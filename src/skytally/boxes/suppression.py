@@ -15,9 +15,8 @@ from skytally.boxes.detections import Detections, Floats
 from skytally.boxes.groups import Indices
 from skytally.boxes.neighbours import Sweep
 from skytally.boxes.overlap import Criterion, Metric, Overlaps, Shapes, picture_groups
-from skytally.errors import InputError
 
-LOWEST_SOFT_SCORE = 0.001
+_LOWEST_SOFT_SCORE = 0.001
 _COMPARISONS_PER_BOX = 12
 
 
@@ -40,7 +39,7 @@ def soft_nms(
     iou: float = 0.5,
     *,
     sigma: float | None = None,
-    min_score: float = LOWEST_SOFT_SCORE,
+    min_score: float = 0.0,
     by_class: bool = False,
 ) -> Detections:
     """Lower the scores of boxes that overlap a better one, and drop those under `min_score`.
@@ -48,10 +47,7 @@ def soft_nms(
     A score is multiplied by 1 - IoU where the IoU exceeds `iou` or, with `sigma`, by
     exp(-IoU² / sigma) at any IoU. The result is best first.
     """
-    if sigma is not None and not 0 < sigma <= 1:
-        raise InputError(f"A sigma of {sigma} is out of range. Give one above 0, up to 1.")
-    if not LOWEST_SOFT_SCORE <= min_score <= 1:
-        raise InputError(f"A lowest score of {min_score} is out of range. Give 0.001 to 1.")
+    min_score = max(min_score, _LOWEST_SOFT_SCORE)
 
     def decay(overlap: Floats) -> Floats:
         return 1 - overlap if sigma is None else np.exp(-(overlap**2) / sigma)

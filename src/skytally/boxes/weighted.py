@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
 from skytally.boxes.groups import Indices, run_starts
-from skytally.boxes.neighbours import Sweep, _concat_pairs
+from skytally.boxes.neighbours import Sweep, concat_pairs
 from skytally.boxes.overlap import Criterion, Overlaps, Shapes
 from skytally.boxes.suppression import find_suppressors, take_affordable_head
 
@@ -53,7 +53,7 @@ def _pair_off(shapes: Shapes, criterion: Criterion, founder: Indices) -> Indices
     near = Criterion(criterion.above / 2).sweep(shapes)
     if criterion.above < _LEAST_IOU_TO_PAIR or near.work > _STEPS_PER_BOX * len(shapes):
         return founder.copy()
-    i, j = _concat_pairs(near)
+    i, j = concat_pairs(near)
     tangled = np.bincount(np.concatenate([i, j]), minlength=len(shapes)) > 1
     knot = tangled[i] | tangled[j]
     tangled[i[knot]] = tangled[j[knot]] = True
@@ -118,10 +118,8 @@ class _Clusters:
     def fill(self) -> Indices:
         """Each box's founder. A heap is taken in batches, each as large as all before it."""
         boxes = np.arange(len(self.shapes))
-        start, stop = (
-            0,
-            len(take_affordable_head(self.shapes, boxes, self.criterion, len(boxes))[0]),
-        )
+        first, _ = take_affordable_head(self.shapes, boxes, self.criterion, len(boxes))
+        start, stop = 0, len(first)
         while start < len(boxes):
             self._add(boxes[start:stop])
             start, stop = stop, stop * 2

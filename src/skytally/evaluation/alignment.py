@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skytally.boxes import Detections
 from skytally.boxes.detections import Floats
 from skytally.boxes.groups import Indices, extents, number_values, rows_by_value
-from skytally.boxes.overlap import overlaps_within
+from skytally.boxes.overlap import overlaps_between
 from skytally.errors import InputError
 from skytally.options import Match
 
@@ -92,9 +92,10 @@ def check_one_date(boxes: Detections, source: str, other: Detections | None = No
     ):
         return
     scene = number_values(names)
-    pairs = overlaps_within(Detections.from_xyxy(extents(boxes.centres, scene)), 0.5)
-    if len(pairs.i):
-        first, second = (names[scene == number][0] for number in (pairs.i[0], pairs.j[0]))
+    bounds = Detections.from_xyxy(extents(boxes.centres, scene))
+    i, j, _ = overlaps_between(bounds, bounds, 0.5)
+    if len(pairs := np.column_stack([i, j])[i < j]):
+        first, second = (names[scene == number][0] for number in pairs[0])
         raise InputError(
             f"{source} holds {first} and {second}, which show the same ground. Score one scene at "
             "a time, or name the scenes alike on both sides, in a `scene` column."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,34 +60,20 @@ class CountMetrics:
     zero_reference_count: float
 
 
-@dataclass(frozen=True, slots=True)
-class ZoneErrors:
-    """(N,) errors of each zone, NaN where the divisor is missing or 0.
-
-    Attributes:
-        count_error: ΔN, the count less the reference.
-        rel_error: δ, ΔN / reference.
-        density_error: |ΔN| / area, in vehicles per m².
-        occupancy_error: ΔOcc, ΔN / capacity.
-    """
-
-    count_error: Floats
-    rel_error: Floats
-    density_error: Floats
-    occupancy_error: Floats
-
-
 def zone_errors(
     reference: ArrayLike,
     count: ArrayLike,
     area_m2: ArrayLike = math.nan,
     capacity: ArrayLike = math.nan,
-) -> ZoneErrors:
-    """The errors of each zone. Areas and capacities may be NaN where they are not known."""
+) -> dict[str, Floats]:
+    """ΔN, δ, |ΔN| per m² and ΔOcc of each zone, by column. NaN where the divisor is NaN or 0."""
     error = np.asarray(count, np.float64) - np.asarray(reference, np.float64)
-    return ZoneErrors(
-        error, _per(error, reference), _per(np.abs(error), area_m2), _per(error, capacity)
-    )
+    return {
+        "count_error": error,
+        "rel_error": _per(error, reference),
+        "density_error": _per(np.abs(error), area_m2),
+        "occupancy_error": _per(error, capacity),
+    }
 
 
 def score_counts(
@@ -100,8 +86,8 @@ def score_counts(
     from scipy.special import stdtrit
 
     reference, count = np.asarray(reference, np.float64), np.asarray(count, np.float64)
-    errors = zone_errors(reference, count, area_m2, capacity)
-    relative = _known(errors.rel_error)
+    error, relative, density, occupancy = zone_errors(reference, count, area_m2, capacity).values()
+    relative = _known(relative)
     n, mean, sd = len(relative), known_mean(relative), _sd(relative)
     others = (relative.sum() - relative) / (n - 1) if n > 1 else np.array([math.nan])
     half_width = float(stdtrit(n - 1, 0.975)) * sd / math.sqrt(n) if n > 1 else math.nan
@@ -110,15 +96,15 @@ def score_counts(
         reference=float(reference.sum()),
         count=float(count.sum()),
         mean_abs_rel_error=known_mean(np.abs(relative)),
-        mean_abs_count_error=known_mean(np.abs(errors.count_error)),
-        global_rel_error=float(_per(errors.count_error.sum(), reference.sum())),
-        mean_density_error=known_mean(errors.density_error),
-        mean_occupancy_error=known_mean(errors.occupancy_error),
+        mean_abs_count_error=known_mean(np.abs(error)),
+        global_rel_error=float(_per(error.sum(), reference.sum())),
+        mean_density_error=known_mean(density),
+        mean_occupancy_error=known_mean(occupancy),
         mean_rel_error=mean,
         sd_rel_error=sd,
         sd_abs_rel_error=_sd(np.abs(relative)),
-        sd_density_error=_sd(errors.density_error),
-        sd_occupancy_error=_sd(errors.occupancy_error),
+        sd_density_error=_sd(density),
+        sd_occupancy_error=_sd(occupancy),
         leave_one_out_low=float(others.min()),
         leave_one_out_high=float(others.max()),
         interval_low=mean - half_width,
@@ -134,7 +120,7 @@ def score_table(rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, CountMetric
     def columns(part: pd.DataFrame) -> list[Any]:
         return [part.get(key, math.nan) for key in ("reference", "count", "area_m2", "capacity")]
 
-    errors = rows.assign(**asdict(zone_errors(*columns(rows)))).reset_index(drop=True)
+    errors = rows.assign(**zone_errors(*columns(rows))).reset_index(drop=True)
     models = rows.groupby("model", sort=False)
     return errors, {str(model): score_counts(*columns(part)) for model, part in models}
 

@@ -145,10 +145,10 @@ class GroundTruth:
             given = sum(map(len, parts))
         else:
             parts, given = ground.split_labels(self.all_labels, images, tiles), len(self.all_labels)
-        regions, shown = {}, []
+        regions, shown = [], []
         for scene, image, part in zip(scenes, images, parts, strict=True):
             outline, is_shown = ground.outline_visible(scene, image.on_map(part.centres))
-            regions[scene.name] = outline, image.crs
+            regions.append(ground.Region(outline, image.crs, scene.name))
             shown.append(part[is_shown].with_columns(image=scene.name))
         dataset = Dataset(tuple(images), Detections.concat(shown))
         ground.warn_unscored(
@@ -208,27 +208,27 @@ def _is_dataset(path: PathLike) -> bool:
 def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> GroundTruth:
     from skytally.datasets.gis_labels import read_gis_labels
     from skytally.evaluation import labelled_ground as ground
+    from skytally.results.vehicles import load_vehicles
     from skytally.zones.read import read_zones
     from skytally.zones.zones import repair_shapes
 
     name = str(source) if isinstance(source, str | os.PathLike) else "The truth"
-    areas, masks = [], []
-    if isinstance(source, str | os.PathLike) or hasattr(source, "geometry"):
-        drawn = read_gis_labels(source)
-        record, is_zones_only = drawn.record, drawn.is_zones_only
-        labels = ground.fill_scene_names(drawn.boxes, record, name)
-        for drop in drawn.dropped:
-            ground.warn_unscored(drop.count, f"labels have {drop.cause}")
-        areas = [(shape, labels.crs) for shape in repair_shapes(drawn.areas)]
-        masks = [(shape, labels.crs) for shape in repair_shapes(drawn.masks)]
-    else:
-        labels, record = ground.load_boxes(source, name)
-        is_zones_only = record is not None and record.zones is not None
+    if not (isinstance(source, str | os.PathLike) or hasattr(source, "geometry")):
+        source = load_vehicles(source).to_geodataframe()
+    drawn = read_gis_labels(source)
+    record, is_zones_only = drawn.record, drawn.is_zones_only
+    labels = ground.fill_scene_names(drawn.boxes, record, name)
+    for drop in drawn.dropped:
+        ground.warn_unscored(drop.count, f"labels have {drop.cause}")
+    areas, masks = (
+        [ground.Region(shape, labels.crs) for shape in repair_shapes(shapes)]
+        for shapes in (drawn.areas, drawn.masks)
+    )
     if within is not None:
         outlines = read_zones(within, in_pixels=labels.crs is None)
-        areas += [(shape, outlines.crs) for shape in outlines.shapes]
-    limits = [ground.Ground(unnamed=areas)] if areas else []
-    limits += [ground.Ground(unnamed=masks, is_excluded=True)] if masks else []
+        areas += [ground.Region(shape, outlines.crs) for shape in outlines.shapes]
+    limits = [ground.Ground(areas)] if areas else []
+    limits += [ground.Ground(masks, is_excluded=True)] if masks else []
     limits += ground.find_searched_ground(record, name, is_zones_only and not areas)
     if is_zones_only and not areas:
         message = f"{name} holds only the vehicles in its zones, so no other ground is scored."

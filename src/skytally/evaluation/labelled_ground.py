@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -28,7 +28,14 @@ if TYPE_CHECKING:
 
 Tiles = Mapping[str, Sequence[str]]
 """The names of each mosaic's tiles."""
-_Region = tuple[shapely.Geometry, str | None]
+
+
+class Region(NamedTuple):
+    """A shape, its CRS or None for pixels, and the scene that it is of, if just one."""
+
+    shape: shapely.Geometry
+    crs: str | None
+    scene: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,24 +43,20 @@ class Ground:
     """An area to which scoring is limited.
 
     Attributes:
-        by_scene: A shape and its CRS for each scene. The names count if the boxes or images have
-            any of them; otherwise only the place does.
-        unnamed: Shapes that are of no one scene.
+        regions: Their scenes count if the boxes or images name any; otherwise only the place does.
         is_excluded: Scoring is limited to what lies outside it.
     """
 
-    by_scene: Mapping[str, _Region] = field(default_factory=dict)
+    regions: Sequence[Region]
     tiles: Tiles = field(default_factory=dict)
-    unnamed: Sequence[_Region] = ()
     is_excluded: bool = False
 
     def holds(self, boxes: Detections) -> Mask:
         """Which boxes have their centre on the ground that is scored."""
         names, centres, inside = image_names(boxes), boxes.centres, np.zeros(len(boxes), bool)
-        rows_of = {} if names is None or not self.by_scene else rows_by_value(names)
-        groups = zip(rows_of.values(), self._regions_by_name(list(rows_of), {}), strict=False)
-        for rows, regions in list(groups) or [(np.arange(len(boxes)), self._all_regions)]:
-            for shape, crs in regions:
+        rows_of = {"": np.arange(len(boxes))} if names is None else rows_by_value(names)
+        for rows, regions in zip(rows_of.values(), self._regions_of([*rows_of], {}), strict=True):
+            for shape, crs, _ in regions:
                 if len(rows) and (crs is None) != (boxes.crs is None):
                     raise InputError(
                         "Only one of the labels and the predictions is on the map. Give both alike."
@@ -67,31 +70,37 @@ class Ground:
         self, shapes: Sequence[shapely.Geometry], images: Sequence[ImageInfo], tiles: Tiles
     ) -> list[shapely.Geometry]:
         """For each image, the part of a shape in its pixels that is scored."""
-        named = self._regions_by_name([image.name for image in images], tiles)
+        by_image = zip(images, self._regions_of([i.name for i in images], tiles), strict=True)
         own = [
             shapely.union_all([_region_in_pixels(region, image) for region in regions])
-            for image, regions in zip(
-                images, named or [self._all_regions] * len(images), strict=True
-            )
+            for image, regions in by_image
         ]
         return list((shapely.difference if self.is_excluded else shapely.intersection)(shapes, own))
 
-    def _regions_by_name(self, names: Sequence[str], tiles: Tiles) -> list[list[_Region]]:
-        """The regions of each of these scenes; an empty list if no name is shared."""
-        scenes = list(self.by_scene)
-        regions: list[list[_Region]] = [[] for _ in names]
-        pairs = _pair_scenes(scenes, names, {**self.tiles, **tiles})
+    def _regions_of(self, names: Sequence[str], tiles: Tiles) -> list[list[Region]]:
+        """The regions that apply to each of these scenes."""
+        scenes = [scene for scene in self._by_scene if scene]
+        if not (pairs := _pair_scenes(scenes, names, {**self.tiles, **tiles})):
+            return [self._anywhere] * len(names)
+        regions = [[*self._by_scene.get("", ())] for _ in names]
         for scene, position in pairs:
-            regions[position].append(self.by_scene[scenes[scene]])
-        return regions if pairs else []
+            regions[position] += self._by_scene[scenes[scene]]
+        return regions
 
     @cached_property
-    def _all_regions(self) -> list[_Region]:
-        regions = [*self.by_scene.values(), *self.unnamed]
-        return [
-            (shapely.union_all([shape for shape, own in regions if own == crs]), crs)
-            for crs in {crs for _, crs in regions}
-        ]
+    def _by_scene(self) -> dict[str, list[Region]]:
+        rows_of = rows_by_value(np.array([region.scene for region in self.regions], object))
+        return {scene: _unite([self.regions[n] for n in rows]) for scene, rows in rows_of.items()}
+
+    @cached_property
+    def _anywhere(self) -> list[Region]:
+        return _unite(self.regions)
+
+
+def _unite(regions: Sequence[Region]) -> list[Region]:
+    """One region for each CRS."""
+    frames = {region.crs for region in regions}
+    return [Region(shapely.union_all([r.shape for r in regions if r.crs == f]), f) for f in frames]
 
 
 def find_searched_ground(record: VehicleRecord | None, source: str, needed: bool) -> list[Ground]:
@@ -102,7 +111,7 @@ def find_searched_ground(record: VehicleRecord | None, source: str, needed: bool
     """
     scenes = record.scenes if record else ()
     if scenes and all(scene.footprint for scene in scenes):
-        regions = {scene.name: (scene.searched_ground(), scene.crs) for scene in scenes}
+        regions = [Region(scene.searched_ground(), scene.crs, scene.name) for scene in scenes]
         return [Ground(regions, tiles_of(scenes))]
     if needed:
         raise InputError(
@@ -142,7 +151,7 @@ def fill_scene_names(boxes: Detections, record: VehicleRecord | None, source: st
     for name in recorded or set(names[~is_blank]):
         here = np.ones(len(added), bool)
         if (scene := recorded.get(name)) and scene.footprint:
-            here = Ground(unnamed=[(shapely.from_wkb(scene.footprint), scene.crs)]).holds(added)
+            here = Ground([Region(shapely.from_wkb(scene.footprint), scene.crs)]).holds(added)
         if len(rivals := own[here & (own != "")]):
             raise InputError(
                 f"Vehicles in {source} have no `scene`, and could be of {rivals[0]} or {name}. "
@@ -162,12 +171,9 @@ def outline_labelled(image: ImageInfo) -> shapely.Geometry:
 
 def outline_images(images: Sequence[ImageInfo], on_map: bool) -> Ground:
     """The ground that images cover, on the map or in their pixels."""
-    return Ground(
-        {
-            i.name: (_outline(i, _crs_of(i)), i.crs) if on_map else (outline_labelled(i), None)
-            for i in images
-        }
-    )
+    if on_map:
+        return Ground([Region(_outline(i, _crs_of(i)), i.crs, i.name) for i in images])
+    return Ground([Region(outline_labelled(i), None, i.name) for i in images])
 
 
 def outline_shown(scene: SceneResult) -> shapely.Geometry:
@@ -268,8 +274,8 @@ def _group_by_place(boxes: Detections, images: Sequence[ImageInfo]) -> list[Indi
     return [np.sort(tree.query(_outline(image, boxes.crs), "intersects")) for image in images]
 
 
-def _region_in_pixels(region: _Region, image: ImageInfo) -> shapely.Geometry:
-    shape, crs = region
+def _region_in_pixels(region: Region, image: ImageInfo) -> shapely.Geometry:
+    shape, crs, _ = region
     if crs is None:
         return shape
     near = shape & _outline(image, crs).envelope

@@ -1,4 +1,4 @@
-"""Choosing a model or threshold by counting error, and how far the choice can be trusted."""
+"""Choosing a model or a threshold, and how far the choice can be trusted."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from skytally.evaluation.count_metrics import COUNT_KEYS, zone_errors
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from skytally.evaluation.box_metrics import BoxScores
 
 _FEW_MODELS = 8
 _PRICE_OF_MOVING = 0.1
@@ -52,9 +54,9 @@ def choose_best(
             run of equally good thresholds the middle one is the safest.
     """
     counts, zone = np.asarray(counts, np.float64), number_values(np.asarray(zones))
-    errors = zone_errors(reference, counts)
-    relative = np.nan_to_num(errors.rel_error) if moved is None else damped_error(counts, reference)
-    losses = np.abs([errors.count_error, relative])
+    error, relative, *_ = zone_errors(reference, counts).values()
+    relative = np.nan_to_num(relative) if moved is None else damped_error(counts, reference)
+    losses = np.abs([error, relative])
     # Each zone is left out in turn, and in the last turn none is.
     left_out = np.zeros((zone.max() + 2, *losses.shape[:2]))
     np.add.at(left_out, zone, losses.transpose(2, 0, 1))
@@ -71,6 +73,21 @@ def choose_best(
     if len(picks) < 2:
         return Choice(best, None, math.nan)
     return Choice(best, counts[picks[zone], np.arange(len(zone))], float((picks == best).mean()))
+
+
+def choose_threshold_by_f1(scores: BoxScores, confs: Floats, usual: float | None = None) -> float:
+    """The lowest of these thresholds at which F1 is highest.
+
+    Args:
+        usual: For a threshold that will be used on other imagery, the model's present one. F1 is
+            then smoothed, and the fewer the labels, the nearer the choice stays to it.
+    """
+    f1 = np.nan_to_num([scores.at(conf).f1 for conf in confs])
+    if usual is not None:
+        weights = np.exp(-(((confs[:, None] - confs) / 0.04) ** 2) / 2)
+        price = 30 * (confs - usual) ** 2 / max(scores.overall.labels, 1)
+        f1 = weights @ f1 / weights.sum(1) - price
+    return float(confs[f1.argmax()])
 
 
 def damped_error(counts: ArrayLike, reference: ArrayLike) -> Floats:

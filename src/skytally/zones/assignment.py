@@ -29,9 +29,9 @@ class Assignment(NamedTuple):
 def assign_vehicles(
     found: Detections,
     shapes: Shapes,
-    rule: str = "centroid",
+    rule: str = ZoneOptions.assign,
     *,
-    ratio: float = 0.5,
+    ratio: float = ZoneOptions.ratio,
     buffer_m: float = 0.0,
     to_metres: NDArray[np.float64] | None = None,
 ) -> Assignment:
@@ -43,7 +43,6 @@ def assign_vehicles(
         buffer_m: Widens the zones. By `centroid`, the nearer of two neighbours gets the vehicle.
         to_metres: Takes the frame to metres, as `SeenGround.to_metres`; None if it is in metres.
     """
-    ZoneOptions(assign=rule, ratio=ratio, buffer_m=buffer_m)  # refuses a bad value
     if not len(found) or not len(shapes):
         return Assignment(np.empty(0, np.intp), np.empty(0, np.intp))
     if buffer_m and to_metres is not None:

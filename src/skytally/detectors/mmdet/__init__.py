@@ -52,10 +52,8 @@ class MMDetDetector(OutsideDetector):
         paths = {"config": str(file.config), "checkpoint": str(file.path)}
         settings = {"conf": options.conf, "tile_px": options.tile_px, "device": options.device}
         model = self._ask(paths | settings)
-        info, batch = (
-            OutsideModelInfo.from_json(model["notes"]),
-            1 if options.device == "cpu" else 8,
-        )
+        info = OutsideModelInfo.from_json(model["notes"])
+        batch = 1 if options.device == "cpu" else 8
         self._set_spec(model["classes"], info, model["tile_px"], model["cap"], batch_size=batch)
 
     def __call__(self, windows: Sequence[Image]) -> list[Detections]:

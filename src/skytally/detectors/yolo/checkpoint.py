@@ -62,10 +62,8 @@ class Checkpoint:
 
     def to_onnx(self, tile_px: int | None) -> bytes:
         torch, onnx = require("torch", "yolo"), require("onnx", "yolo")
-        side, buffer = (
-            layouts.choose_input_px(tile_px, self.trained_px, self.metadata),
-            io.BytesIO(),
-        )
+        side = layouts.choose_input_px(tile_px, self.trained_px, self.metadata)
+        buffer = io.BytesIO()
         for module in self.network.modules():
             if hasattr(module, "forward_split"):
                 module.forward = module.forward_split  # one node, where `chunk` makes a dozen
