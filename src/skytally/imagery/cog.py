@@ -15,6 +15,7 @@ from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
 from skytally.imagery.grid import PixelSource, Rect
+from skytally.imagery.metadata import COLOURS
 from skytally.imagery.raster import Raster
 from skytally.progress import progress_bar
 from skytally.runtime import map_ahead, usable_cores
@@ -86,9 +87,9 @@ def describe_bands(
     raster: DatasetWriter,
 ) -> None:
     """Carry over what `detect` would have learnt from the multispectral file and its metadata."""
-    named = dict(zip(rgb, ("red", "green", "blue"), strict=True)) if rgb and rgb[2:] else {}
+    named = dict(zip(rgb, COLOURS, strict=True)) if rgb and rgb[2:] else {}
     tags = {band: ms.dataset.colorinterp[band - 1].name for band in written}
-    named = named or {band: tag for band, tag in tags.items() if tag in ("red", "green", "blue")}
+    named = named or {band: tag for band, tag in tags.items() if tag in COLOURS}
     raster.colorinterp = [ColorInterp[named.get(band, "undefined")] for band in written]
     raster.descriptions = [named.get(b) or ms.dataset.descriptions[b - 1] for b in written]
     raster.scales = [ms.dataset.scales[band - 1] for band in written]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Protocol
 
 import cv2
@@ -12,7 +12,7 @@ import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
 
-from skytally.boxes.detections import Floats, apply_affine
+from skytally.boxes.detections import apply_affine
 from skytally.boxes.geodesy import ground_steps, reproject
 
 Mask = NDArray[np.bool_]
@@ -88,7 +88,8 @@ class Grid:
     def steps_m(self) -> NDArray[np.float64]:
         """The metres east and north that one column and one row cover, in its middle."""
         assert self.crs is not None
-        return pixel_steps_m(self.width, self.height, self.transform, self.crs)
+        middle = np.array([[self.width / 2, self.height / 2]] * 2)
+        return ground_steps(self.to_map(middle), self.to_map(middle + np.eye(2)), self.crs)
 
     def to_map(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         return apply_affine(self.transform, points)
@@ -135,6 +136,19 @@ _COLLAR_M, _STRIP_M = 6.0, 40.0
 """Blank ground this wide, or this long, is no data. Anything smaller may be a vehicle."""
 
 
+def read_without_collar(
+    source: PixelSource, rect: Rect, blanks: Sequence[int], gsd_m: float
+) -> PixelBlock:
+    """A block in which the collar is not valid, however little of that the block takes in."""
+    values, valid = source.read(rect)
+    if not any((values[..., 0] == blank).any() for blank in blanks):
+        return PixelBlock(values, valid)
+    wider = rect.grown(round(_STRIP_M / 2 / gsd_m)).clipped(source.grid.rect)
+    inside = outside_collar(source.read(wider).values, blanks, gsd_m)
+    inside = None if inside is None else inside[rect.within(wider)]
+    return PixelBlock(values, both_valid(valid, inside))
+
+
 def outside_collar(values: NDArray[Any], blanks: Sequence[int], gsd_m: float) -> Mask | None:
     """Which pixels are not in a wide area of a blank value; None if there is no such area."""
     side = round(_COLLAR_M / gsd_m) | 1
@@ -157,17 +171,18 @@ def outside_collar(values: NDArray[Any], blanks: Sequence[int], gsd_m: float) ->
     return ~(blank & cv2.dilate(collar, kernel).view(bool))
 
 
-def sample_rects(grid: Grid, per_side: int = 4, side_px: int = 256) -> list[Rect]:
-    """A fixed sample, spread evenly and aligned to file blocks; all of a small grid."""
+def sample_rects(area: Grid | Rect, per_side: int = 4, side_px: int = 256) -> list[Rect]:
+    """A fixed sample, spread evenly and aligned to file blocks; all of a small area."""
 
-    def spans(size: int) -> list[tuple[int, int]]:
+    def spans(first: int, size: int) -> list[list[int]]:
         if size <= 2 * per_side * side_px:
-            return [(start, min(start + 2048, size)) for start in range(0, size, 2048)]
-        middles = (np.arange(per_side) + 0.5) * size / per_side
-        return [(start, start + side_px) for start in (middles // side_px * side_px).astype(int)]
+            return [[first + at, first + min(at + 2048, size)] for at in range(0, size, 2048)]
+        starts = (np.arange(per_side) + 0.5) * size / per_side // side_px * side_px
+        return [[first + int(at), first + int(at) + side_px] for at in starts]
 
-    columns, rows = spans(grid.width), spans(grid.height)
-    return [Rect(int(x0), int(y0), int(x1), int(y1)) for y0, y1 in rows for x0, x1 in columns]
+    rect = area.rect if isinstance(area, Grid) else area
+    columns, rows = spans(rect.x0, rect.width), spans(rect.y0, rect.height)
+    return [Rect(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]
 
 
 UNIT_PX = 64
@@ -235,25 +250,16 @@ def convert_pixels(points: NDArray[np.float64], source: Grid, target: Grid) -> N
     return target.to_pixels(on_map)
 
 
-@dataclass(frozen=True)
 class Regridded:
     """A source on any other grid. Over one window, the change of grid is taken as affine.
 
-    Attributes:
+    Args:
         smooth: Cubic, for imagery; otherwise nearest, for masks.
     """
 
-    source: PixelSource
-    grid: Grid
-    smooth: bool = True
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.source.dtype
-
-    @property
-    def files(self) -> Sequence[str]:
-        return self.source.files
+    def __init__(self, source: PixelSource, grid: Grid, smooth: bool = True) -> None:
+        self.source, self.grid, self.smooth = source, grid, smooth
+        self.dtype, self.files = source.dtype, source.files
 
     def close(self) -> None:
         self.source.close()
@@ -271,12 +277,8 @@ class Regridded:
         block = self.source.read(needed)
         if aligned and needed == exact:
             return block
-        return self._warp(block, corners - np.array(needed[:2]), rect, self.smooth and not aligned)
-
-    def _warp(
-        self, block: PixelBlock, corners: NDArray[np.float64], rect: Rect, cubic: bool
-    ) -> PixelBlock:
         values, valid = block
+        corners, cubic = corners - np.array(needed[:2]), self.smooth and not aligned
         known = np.ones(values.shape[:2], bool) if valid is None else valid
         if valid is not None:
             values = np.where(valid[..., None], values, values.dtype.type(0))
@@ -303,15 +305,5 @@ class Stack:
 
     def read(self, rect: Rect) -> PixelBlock:
         blocks = [band.read(rect) for band in self._bands]
-        valid = None
-        for block in blocks:
-            valid = both_valid(valid, block.valid)
+        valid = reduce(both_valid, [block.valid for block in blocks])
         return PixelBlock(np.dstack([block.values[..., :1] for block in blocks]), valid)
-
-
-def pixel_steps_m(width: int, height: int, transform: Iterable[float], crs: str) -> Floats:
-    """The metres east and north that one column and one row cover, in the middle of a raster."""
-    middle = np.array([[width / 2, height / 2]] * 2)
-    return ground_steps(
-        apply_affine(transform, middle), apply_affine(transform, middle + np.eye(2)), crs
-    )

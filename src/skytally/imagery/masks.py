@@ -12,12 +12,12 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -39,6 +39,9 @@ from skytally.imagery.metadata import absolute_path, file_path
 from skytally.imagery.raster import Raster, allow_plain_images
 from skytally.imagery.scene import CloudMask, Scene
 from skytally.options import as_list
+
+if TYPE_CHECKING:
+    from skytally.imagery.opening import SceneSource
 
 _VECTOR_SUFFIXES = (*VECTOR_SUFFIXES, ".json", ".zip", ".gml", ".csv")
 _FOLDER_SUFFIXES = (*SCENE_SUFFIXES, *VECTOR_SUFFIXES, ".gml")
@@ -132,19 +135,6 @@ def _to_polygons(shapes: Any, path: str) -> Any:
     return shapely.make_valid(parts)
 
 
-class MaskCandidate(NamedTuple):
-    """A scene that masks may be for. `scene` is None if it would not open.
-
-    Attributes:
-        mosaic: The name of the mosaic that it is a tile of, or its own name.
-    """
-
-    name: str
-    href: str
-    scene: Scene | None
-    mosaic: str
-
-
 class GivenMask(NamedTuple):
     """A file or GeoDataFrame, and whether the user named it rather than its folder or a glob."""
 
@@ -178,23 +168,26 @@ def list_masks(given: Any) -> list[GivenMask]:
 
 
 def assign_masks(
-    given: Sequence[GivenMask], candidates: Sequence[MaskCandidate]
+    given: Sequence[GivenMask], sources: Sequence[SceneSource], mosaics: Mapping[int, str]
 ) -> list[tuple[CloudMask, ...]]:
     """Each scene's masks. One that hides nothing is refused if the user named it, or if it names a
-    scene; a folder or a mask's features may cover more than these scenes, with a warning."""
-    index = _SceneIndex(candidates)
-    assigned: list[list[CloudMask]] = [[] for _ in candidates]
+    scene; a folder or a mask's features may cover more than these scenes, with a warning.
+
+    `mosaics` has the name of each tile's mosaic, by the tile's position.
+    """
+    index = _SceneIndex(sources, mosaics)
+    assigned: list[list[CloudMask]] = [[] for _ in sources]
     unused, refusals = [], []
     for source, is_named in given:
         parts = list(index.read_parts(source))
         touched = [index.find_touched(part) for part in parts]
         for part, positions in zip(parts, touched, strict=True):
             for n in positions:
-                if scene := candidates[n].scene:
+                if scene := sources[n].scene:
                     assigned[n].append(part.mask.lay_on(scene))
             unused += [] if positions else [part.mask.name + part.label]
         if not any(touched):
-            refusals.append(_explain_unused(parts, candidates))
+            refusals.append(_explain_unused(parts, sources))
             is_astray = any(p.names_scene and p.positions and len(p.mask.outlines) for p in parts)
             if is_named or is_astray or len(refusals) == len(given):
                 raise InputError(refusals[-1])
@@ -214,12 +207,12 @@ class _MaskPart:
     label: str = ""
 
 
-def _explain_unused(parts: Sequence[_MaskPart], candidates: Sequence[MaskCandidate]) -> str:
+def _explain_unused(parts: Sequence[_MaskPart], sources: Sequence[SceneSource]) -> str:
     start = f"The mask {parts[0].mask.name}"
     if not any(len(part.mask.outlines) for part in parts):
         return f"{start} is empty. Leave it out."
     if positions := [n for part in parts for n in sorted(part.positions)]:
-        example = candidates[positions[0]].name
+        example = sources[positions[0]].name
         return f"{start} touches no scene that it is for, such as {example}. Check its CRS."
     return (
         f"{start} is for other scenes or dates than these, by its name, its folder, or its `scene` "
@@ -230,11 +223,11 @@ def _explain_unused(parts: Sequence[_MaskPart], candidates: Sequence[MaskCandida
 class _SceneIndex:
     """The scenes of a run by name, date and place."""
 
-    def __init__(self, candidates: Sequence[MaskCandidate]) -> None:
-        self._candidates, self._all = candidates, set(range(len(candidates)))
-        self._paths = [absolute_path(each.href) for each in candidates]
+    def __init__(self, sources: Sequence[SceneSource], mosaics: Mapping[int, str]) -> None:
+        self._sources, self._all = sources, set(range(len(sources)))
+        self._mosaics, self._paths = mosaics, [absolute_path(each.href) for each in sources]
         self._by_words: dict[tuple[str, ...], set[int]] = {}
-        for n, (each, path) in enumerate(zip(candidates, self._paths, strict=True)):
+        for n, (each, path) in enumerate(zip(sources, self._paths, strict=True)):
             for stem in (stem_of(each.name), path.stem):
                 self._by_words.setdefault(_split_words(stem), set()).add(n)
         self._shared = shared_folders([path.parent.parts for path in self._paths])
@@ -278,9 +271,9 @@ class _SceneIndex:
         return sorted(part.positions & {*reached, *unplaced})
 
     def _build_tree(self, crs: str | None, is_raster: bool) -> tuple[shapely.STRtree, list[int]]:
-        outlines: list[Any] = [None] * len(self._candidates)
+        outlines: list[Any] = [None] * len(self._sources)
         unplaced = []
-        for n, (_, _, scene, _) in enumerate(self._candidates):
+        for n, scene in enumerate(source.scene for source in self._sources):
             if scene is None or (scene.crs and not crs) or (is_raster and not scene.crs):
                 unplaced.append(n)
                 continue
@@ -291,17 +284,15 @@ class _SceneIndex:
 
     def _find_on_date(self, date: str) -> set[int]:
         """A scene with no date may be of any."""
-        dates = (each.scene and each.scene.date for each in self._candidates)
+        dates = (each.scene and each.scene.date for each in self._sources)
         return {n for n, own in enumerate(dates) if not own or dates_agree(own, date)}
 
     def _match_field(self, name: str, among: set[int], path: str) -> set[int]:
         """The scene or mosaic of this name, or else the scene whose file it is."""
-        if exact := {
-            n for n in among if name in (self._candidates[n].name, self._candidates[n].mosaic)
-        }:
+        if exact := {n for n in among if name in (self._sources[n].name, self._mosaics.get(n))}:
             return exact
         order = sorted(among & self._by_words.get(_split_words(stem_of(name)), set()))
-        for known in ([self._candidates[n].name for n in order], [self._paths[n] for n in order]):
+        for known in ([self._sources[n].name for n in order], [self._paths[n] for n in order]):
             if (found := match_image_names([name], known, path)[0]) is not None:
                 return {order[found]}
         return set()

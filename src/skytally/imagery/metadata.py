@@ -17,6 +17,7 @@ from skytally.imagery.dates import common_date, date_in_name, parse_date
 
 Json = dict[str, Any]
 
+COLOURS = ("red", "green", "blue")
 _FACTS = attrgetter("date", "cloud_percent", "gsd_m", "off_nadir_deg", "bands")
 _MOST_SIDECAR_BYTES = 20_000_000
 _TILE_NUMBER = re.compile(r"(?:_(?:RGB|NED|P)(?=_R\d+C\d+$))?_R\d+C\d+")
@@ -112,7 +113,7 @@ def stac_metadata(item: Json, asset: Json | None = None) -> Metadata:
         _number(fields.get("eo:cloud_cover")),
         _number(fields.get("gsd")),
         _number(fields.get("view:off_nadir")),
-        _positions(band_names(asset or {}, item), ("red", "green", "blue")),
+        find_colours(band_names(asset or {}, item)),
         "its STAC item",
     )
 
@@ -188,7 +189,7 @@ def _parse_vendor_fields(fields: Iterable[tuple[str, str]], name: str, source: s
         cloud if cloud is None or cloud > 1 else round(cloud * 100, 6),
         _number(first("productgsd", "meanproductgsd", "meancollectedgsd")),
         _number(first("meanoffnadirviewangle", "offnadirviewangle")),
-        _positions(order, "rgb"),
+        find_colours(order),
         source,
     )
 
@@ -202,8 +203,11 @@ def _read_date_tag(tags: Mapping[str, str]) -> Metadata:
     return Metadata()
 
 
-def _positions(names: Sequence[str], wanted: Sequence[str]) -> tuple[int, ...] | None:
-    return tuple(names.index(name) + 1 for name in wanted) if set(wanted) <= set(names) else None
+def find_colours(names: Sequence[str | None]) -> tuple[int, ...] | None:
+    """The numbers of red, green and blue among bands with names such as `Red`, `R` or `band_r`."""
+    words = [re.sub(r"band|[^a-z]", "", (name or "").lower()) for name in names]
+    found = [[n for n, word in enumerate(words, 1) if word in (c, c[0])] for c in COLOURS]
+    return tuple(bands[0] for bands in found) if all(found) else None
 
 
 def _number(value: object) -> float | None:

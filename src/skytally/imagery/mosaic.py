@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
+from math import isclose
 from pathlib import PurePath
 from typing import Any
 
@@ -26,19 +27,18 @@ from skytally.imagery.grid import (
     PixelBlock,
     Rect,
     Regridded,
-    both_valid,
     convert_pixels,
     outside_collar,
+    read_without_collar,
     sample_rects,
 )
 from skytally.imagery.opening import check_scene_size
 from skytally.imagery.scene import Scene
 
 _MOST_OPEN = 64
-_COLLAR_CONTEXT_M = 20
 _NO_DATA, _BLANK, _DATA = 0, 1, 2
 """What a tile has at a pixel. Blank is a wide white or black area: a collar, or else a roof."""
-_SAME_PIXEL_SIZE = 1.02
+_SAME_PIXEL_SIZE = 0.02
 _ONE_PASS = timedelta(minutes=10)
 _CELL_M, _SAME_TONE = 0.6, 0.1
 """Pixels are compared in cells of this side, which differ by over this share of full brightness."""
@@ -126,7 +126,7 @@ def _rank_tile(scene: Scene) -> tuple[float, ...]:
     return round(scene.gsd_m, 2), -scene.transform.f, scene.transform.c, -scene.width, -scene.height
 
 
-def _form_groups(tiles: Sequence[Scene], pairs: dict[Pair, _Relation]) -> Iterator[list[int]]:
+def _form_groups(tiles: Sequence[Scene], pairs: dict[Pair, _Relation]) -> Iterator[set[int]]:
     """Join neighbours. Where that would take in a conflict, join only those that are surer."""
     conflicts = [pair for pair, relation in pairs.items() if relation is _Relation.CONFLICT]
     links = [p for p in pairs if pairs[p] in (_Relation.SAME_PIXELS, _Relation.NEIGHBOURS)]
@@ -139,37 +139,24 @@ def _form_groups(tiles: Sequence[Scene], pairs: dict[Pair, _Relation]) -> Iterat
         lambda a, b: not disputed & {a, b},
     ]
     for is_sure in rules:
-        groups = _Groups(len(tiles), (pair for pair in links if is_sure(*pair)))
-        spoilt = {groups.find(a) for a, b in conflicts if groups.find(a) == groups.find(b)}
-        whole = [group for group in groups.list_members() if groups.find(group[0]) not in spoilt]
+        group_of = [{n} for n in range(len(tiles))]
+        for pair in links:
+            if is_sure(*pair):
+                _merge_groups(group_of, *pair)
+        groups = {id(group): group for group in group_of if len(group) > 1}
+        spoilt = {id(group_of[a]) for a, b in conflicts if b in group_of[a]}
+        whole = [group for key, group in groups.items() if key not in spoilt]
         yield from whole
-        taken = {n for group in whole for n in group}
+        taken = set().union(*whole)
         links = [pair for pair in links if not taken & set(pair)]
 
 
-class _Groups:
-    """The numbers below `count`, joined by pairs."""
-
-    def __init__(self, count: int, pairs: Iterable[Pair] = ()) -> None:
-        self._parent = list(range(count))
-        for pair in pairs:
-            self.join(*pair)
-
-    def find(self, n: int) -> int:
-        while self._parent[n] != n:
-            self._parent[n] = self._parent[self._parent[n]]
-            n = self._parent[n]
-        return n
-
-    def join(self, a: int, b: int) -> None:
-        self._parent[self.find(a)] = self.find(b)
-
-    def list_members(self) -> list[list[int]]:
-        """Those of each group of two or more."""
-        members = defaultdict(list)
-        for n in range(len(self._parent)):
-            members[self.find(n)].append(n)
-        return [group for group in members.values() if len(group) > 1]
+def _merge_groups(group_of: list[set[int]], a: int, b: int) -> None:
+    """Make the groups of two tiles one set, which all its members share."""
+    smaller, larger = sorted((group_of[a], group_of[b]), key=len)
+    for n in () if smaller is larger else smaller:
+        larger.add(n)
+        group_of[n] = larger
 
 
 def _relate_tiles(tiles: Sequence[Scene], vouched: bool) -> dict[Pair, _Relation]:
@@ -179,17 +166,14 @@ def _relate_tiles(tiles: Sequence[Scene], vouched: bool) -> dict[Pair, _Relation
     not compared, nor are two that each differ from several others.
     """
     pairs: dict[Pair, _Relation] = {}
-    matching, opened = _Groups(len(tiles)), _OpenTiles(tiles)
+    matching, opened = [{n} for n in range(len(tiles))], _OpenTiles(tiles)
     conflicts: Counter[int] = Counter()
     for a, b, share in _find_touching(tiles):
-        if (
-            not vouched
-            and not 1 / _SAME_PIXEL_SIZE < tiles[a].gsd_m / tiles[b].gsd_m < _SAME_PIXEL_SIZE
-        ):
+        if not vouched and not isclose(tiles[a].gsd_m, tiles[b].gsd_m, rel_tol=_SAME_PIXEL_SIZE):
             continue
         if not vouched and share > _EDGE_SHARE and _are_other_times(tiles[a], tiles[b]):
             relation = _Relation.CONFLICT
-        elif matching.find(a) == matching.find(b):
+        elif b in matching[a]:
             relation = _Relation.SAME_PIXELS
         elif share and min(conflicts[a], conflicts[b]) >= _MOST_CONFLICTS:
             relation = _Relation.CONFLICT
@@ -198,7 +182,7 @@ def _relate_tiles(tiles: Sequence[Scene], vouched: bool) -> dict[Pair, _Relation
             relation = _compare_tiles(use(a), use(b), share, vouched or bool(tiles[a].date))
         pairs[a, b] = relation
         if relation is _Relation.SAME_PIXELS:
-            matching.join(a, b)
+            _merge_groups(matching, a, b)
         conflicts.update((a, b) if relation is _Relation.CONFLICT else ())
     opened.close()
     return pairs
@@ -240,8 +224,7 @@ def _compare_tiles(first: Scene, second: Scene, share: float, one_date: bool) ->
     cell_px = round(max(_CELL_M, 2 * second.gsd_m) / first.gsd_m)
     least_cells = _LEAST_VEHICLE_M2 / (cell_px * first.gsd_m) ** 2
     differing = compared = sampled = 0
-    for rect in sample_rects(Grid(*overlap.size, grid.transform, None)) if share else ():
-        rect = Rect(*np.add(rect, overlap[:2] * 2).tolist())
+    for rect in sample_rects(overlap) if share else ():
         try:
             (one, has_one), (other, has_other) = (
                 _read_tile(t, grid, rect) for t in (first, second)
@@ -339,13 +322,13 @@ class _OpenTiles:
 
     def __init__(self, tiles: Sequence[Scene]) -> None:
         self._tiles, self._lock = tiles, threading.Lock()
-        self._open: OrderedDict[int, Scene] = OrderedDict()
+        self._open: dict[int, Scene] = {}
 
     def use(self, n: int) -> Scene:
         with self._lock:
             self._open[n] = self._open.pop(n, self._tiles[n])
             if len(self._open) > _MOST_OPEN:
-                self._open.popitem(last=False)[1].close()
+                self._open.pop(next(iter(self._open))).close()
         return self._tiles[n]
 
     def close(self) -> None:
@@ -383,9 +366,4 @@ class _WithoutCollar:
         return getattr(self.tile.pixels, name)
 
     def read(self, rect: Rect) -> PixelBlock:
-        tile = self.tile
-        outer = rect.grown(round(_COLLAR_CONTEXT_M / tile.gsd_m)).clipped(tile.grid().rect)
-        values, valid = tile.pixels.read(outer)
-        valid = both_valid(valid, outside_collar(values, tile.blanks, tile.gsd_m))
-        cut = rect.within(outer)
-        return PixelBlock(values[cut], None if valid is None else valid[cut])
+        return read_without_collar(self.tile.pixels, rect, self.tile.blanks, self.tile.gsd_m)

@@ -24,7 +24,9 @@ from skytally.imagery.grid import (
     convert_pixels,
     sample_rects,
 )
-from skytally.imagery.metadata import Metadata, file_path, read_metadata
+from skytally.imagery.masks import assign_masks, list_masks
+from skytally.imagery.metadata import Metadata, file_path, find_colours, read_metadata
+from skytally.imagery.pansharpen import Pansharpened
 from skytally.imagery.raster import Raster
 from skytally.imagery.scene import Scene
 from skytally.options import ImageryOptions, PathLike
@@ -83,6 +85,7 @@ class SceneSource:
 
 COARSEST_M, FINEST_M = 1.0, 0.005
 MAX_SIDE_PX = 2_000_000
+_WORLDVIEW_8 = (5, 3, 2)
 _MOST_SKEW = math.sin(math.radians(5))
 _INDEX = re.compile(r"(?<![a-z])(g?nd[vwbsm]i|ndre|m?savi|hillshade)(?![a-z])", re.I)
 _ONE_BAND_INDEX = re.compile(r"(?<![a-z])(evi|dem|n?dsm|dtm|chm)(?![a-z])", re.I)
@@ -139,11 +142,7 @@ def open_scene(
             )
     if mask is None:
         return scene
-    from skytally.imagery.masks import MaskCandidate, assign_masks, list_masks
-
-    [masks] = assign_masks(
-        list_masks(mask), [MaskCandidate(scene.name, source.href, scene, scene.name)]
-    )
+    [masks] = assign_masks(list_masks(mask), [replace(source, scene=scene)], {})
     return replace(scene, masks=scene.masks + masks)
 
 
@@ -210,11 +209,7 @@ def _open_colours(
         # The more bands the sharpening is fitted on, the better they explain the pan.
         raster.bands = tuple(sorted({*raster.bands, *chosen})) if source.pan else chosen
         order = [raster.bands.index(band) for band in chosen]
-    if not source.pan:
-        return colours
-    from skytally.imagery.pansharpen import Pansharpened
-
-    return Pansharpened(Raster(source.pan), colours, order)
+    return Pansharpened(Raster(source.pan), colours, order) if source.pan else colours
 
 
 def _square_up(pixels: PixelSource) -> PixelSource:
@@ -279,10 +274,6 @@ def check_scene_size(grid: Grid, name: str) -> None:
         )
 
 
-_WORLDVIEW_8 = (5, 3, 2)
-_COLOURS = (("red", "r"), ("green", "g"), ("blue", "b"))
-
-
 def parse_bands(bands: str | Sequence[int]) -> tuple[int, ...]:
     """`3,2,1`, or a single band, as numbers."""
     parts = re.split(r"[,\s]+", bands.strip()) if isinstance(bands, str) else list(map(str, bands))
@@ -310,10 +301,9 @@ def choose_bands(
         return usable[:1]
     if from_sensor is not None and set(from_sensor) <= set(usable):
         return tuple(from_sensor)
-    descriptions = [(text or "").lower() for text in dataset.descriptions]
-    for names in (descriptions, [tag.name for tag in dataset.colorinterp]):
-        if named := _find_colour_names(names):
-            return named
+    tags = [tag.name for tag in dataset.colorinterp]
+    if named := find_colours(dataset.descriptions) or find_colours(tags):
+        return named
     if raster.dtype == np.uint8 or len(usable) == 3:
         return usable[:3]
     if len(usable) == 8:  # only WorldView has eight bands at a size that shows cars
@@ -322,9 +312,3 @@ def choose_bands(
         f"{raster.href} has {len(usable)} bands and does not say which are red, green and blue. "
         "Pass --bands 3,2,1 if blue comes first, as from most satellites, or --bands 1,2,3."
     )
-
-
-def _find_colour_names(names: Sequence[str]) -> tuple[int, ...] | None:
-    words = [re.sub(r"band|[^a-z]", "", name) for name in names]
-    found = [[band for band, word in enumerate(words, 1) if word in any_] for any_ in _COLOURS]
-    return tuple(bands[0] for bands in found) if all(found) else None

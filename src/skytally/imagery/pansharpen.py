@@ -30,7 +30,7 @@ from skytally.imagery.grid import (
     Rect,
     both_valid,
     convert_pixels,
-    outside_collar,
+    read_without_collar,
     sample_rects,
     warp,
     warp_mask,
@@ -39,10 +39,10 @@ from skytally.imagery.raster import Raster
 
 Plane = NDArray[np.float32]
 
+_FLOAT = np.dtype(np.float32)
 _REACH_PX = 2
 """How far, in multispectral pixels, each of enlarging, smoothing and filling gaps looks."""
 _BROAD_SIGMA_PX = 0.7
-_COLLAR_CONTEXT_M = 13
 _LEAST_SAMPLE_PX = 64
 _ENOUGH_SAMPLE_PX = 20_000
 
@@ -73,20 +73,10 @@ class Pansharpened:
     ) -> None:
         _check_pair(pan, ms)
         self._pan, self._ms = pan, ms
+        self.grid, self.files = pan.grid, [*pan.files, *ms.files]
+        self.dtype: np.dtype[Any] = ms.dtype if ms.dtype in (np.uint8, np.uint16) else _FLOAT
         self.weights = _fit(pan, ms)
         self._bands = list(range(len(self.weights.mix)) if bands is None else bands)
-
-    @property
-    def grid(self) -> Grid:
-        return self._pan.grid
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._ms.dtype if self._ms.dtype in (np.uint8, np.uint16) else np.dtype(np.float32)
-
-    @property
-    def files(self) -> Sequence[str]:
-        return [*self._pan.files, *self._ms.files]
 
     def close(self) -> None:
         self._pan.close()
@@ -168,25 +158,22 @@ class _PanWindow:
         return cls(rect, fine, valid, coarse, _valid_on(valid, rect, corners, ms_rect))
 
 
-def _name(source: PixelSource) -> str:
-    return source.files[0]
-
-
 def _check_pair(pan: PixelSource, ms: PixelSource) -> None:
-    for source in (pan, ms):
-        if source.grid.crs is None:
-            raise ImageryError(
-                f"{_name(source)} has no CRS, so the pair cannot be aligned. Orthorectify it first."
-            )
+    pan_name, ms_name = pan.files[0], ms.files[0]
+    if not (pan.grid.crs and ms.grid.crs):
+        raise ImageryError(
+            f"{ms_name if pan.grid.crs else pan_name} has no CRS, so the pair cannot be aligned. "
+            "Orthorectify it first."
+        )
     counts = [source.read(Rect(0, 0, 1, 1)).values.shape[2] for source in (pan, ms)]
     if counts[0] != 1 or counts[1] < 2:
         raise ImageryError(
             f"The panchromatic image must have one band and the multispectral one several, but "
-            f"{_name(pan)} has {counts[0]} and {_name(ms)} has {counts[1]}. Are they swapped?"
+            f"{pan_name} has {counts[0]} and {ms_name} has {counts[1]}. Are they swapped?"
         )
     if _side_m(pan.grid) > 1.02 * _side_m(ms.grid):
         raise ImageryError(
-            f"{_name(pan)} has coarser pixels than {_name(ms)}, so it has no detail to add."
+            f"{pan_name} has coarser pixels than {ms_name}, so it has no detail to add."
         )
 
 
@@ -196,19 +183,11 @@ def _side_m(grid: Grid) -> float:
 
 def _read_data(source: PixelSource, rect: Rect) -> PixelBlock:
     """A block in which zeros that are declared as no data, or form a collar, are invalid too."""
-    values, valid = source.read(rect)
-    blanks = source.blanks if isinstance(source, Raster) else (0,)
-    if not any((values[..., 0] == blank).any() for blank in blanks):
-        return PixelBlock(values, valid)
     if isinstance(source, Raster) and source.dataset.nodata == 0 and source.dtype != np.uint8:
-        return PixelBlock(values, both_valid(valid, np.asarray(values.any(axis=2))))
-    # How wide a blank area is must not depend on where the window ends.
-    side_m = _side_m(source.grid)
-    wider = rect.grown(int(_COLLAR_CONTEXT_M / side_m) + 2).clipped(source.grid.rect)
-    inside = outside_collar(source.read(wider).values, blanks, side_m)
-    return PixelBlock(
-        values, both_valid(valid, None if inside is None else inside[rect.within(wider)])
-    )
+        values, valid = source.read(rect)
+        has_data = None if values[..., 0].all() else np.asarray(values.any(axis=2))
+        return PixelBlock(values, both_valid(valid, has_data))
+    return read_without_collar(source, rect, getattr(source, "blanks", (0,)), _side_m(source.grid))
 
 
 def _fill_gaps(values: NDArray[Any], valid: Mask | None) -> Plane:
@@ -236,26 +215,18 @@ def _valid_on(
 
 
 def _fit(pan: PixelSource, ms: PixelSource) -> SharpeningWeights:
-    shared = Rect.around(convert_pixels(pan.grid.rect.corners, pan.grid, ms.grid)).clipped(
-        ms.grid.rect
-    )
+    corners = convert_pixels(pan.grid.rect.corners, pan.grid, ms.grid)
+    shared = Rect.around(corners).clipped(ms.grid.rect)
     sample = np.empty((0, 0))
-    if not shared.is_empty:
-        extent = Grid(shared.width, shared.height, ms.grid.transform, None)
-        for per_side in (6, 24, 96):  # a narrow strip in a wide collar slips through a sparse one
-            rects = [
-                Rect(*np.add(rect, shared[:2] * 2).tolist())
-                for rect in sample_rects(extent, per_side, 64)
-            ]
-            sample = np.concatenate([_pair_pixels(pan, ms, rect) for rect in rects])
-            if (
-                len(sample) >= _ENOUGH_SAMPLE_PX
-                or max(shared.width, shared.height) <= 128 * per_side
-            ):
-                break
+    # A narrow strip in a wide collar slips through a sparse sample.
+    for per_side in () if shared.is_empty else (6, 24, 96):
+        rects = sample_rects(shared, per_side, 64)
+        sample = np.concatenate([_pair_pixels(pan, ms, rect) for rect in rects])
+        if len(sample) >= _ENOUGH_SAMPLE_PX or max(shared.size) <= 128 * per_side:
+            break
     if len(sample) < _LEAST_SAMPLE_PX:
         raise ImageryError(
-            f"{_name(pan)} and {_name(ms)} hold no data on the same ground. "
+            f"{pan.files[0]} and {ms.files[0]} hold no data on the same ground. "
             "Give the two images of one capture."
         )
     means, covariance = sample.mean(axis=0), np.cov(sample.T)

@@ -29,7 +29,7 @@ from skytally.files.inputs import SCENE_SUFFIXES
 from skytally.imagery import stac, stac_api
 from skytally.imagery.dates import date_in_folders, shared_folders
 from skytally.imagery.grid import Rect
-from skytally.imagery.masks import GivenMask, MaskCandidate, assign_masks, list_masks
+from skytally.imagery.masks import assign_masks, list_masks
 from skytally.imagery.metadata import absolute_path, file_path, is_url, stac_document
 from skytally.imagery.mosaic import check_tiles_agree, group_tiles, join_tiles
 from skytally.imagery.opening import SceneSource, as_source, open_scene
@@ -52,7 +52,7 @@ Scenes = Any
 
 def list_scenes(scenes: Scenes, options: ImageryOptions, area: Any = None) -> list[SceneSource]:
     """The scenes of a run, with tiles joined and masks assigned. `area` narrows a STAC search."""
-    masks = list_masks(options.mask) if as_list(options.mask) else []
+    masks = list_masks(options.mask)
     sources = find_scenes(
         [*as_list(scenes), *_search(options, area)],
         asset=options.asset,
@@ -69,7 +69,10 @@ def list_scenes(scenes: Scenes, options: ImageryOptions, area: Any = None) -> li
     sources = _read_headers(sources, every=bool(masks or options.mosaic))
     groups = {} if options.mosaic is False else _find_mosaics(sources, bool(options.mosaic))
     if masks:
-        sources = _add_masks(sources, masks, groups)
+        mosaic_of = {n: name for name, group in groups.items() for n in group}
+        for n, own in enumerate(assign_masks(masks, sources, mosaic_of)):
+            if scene := sources[n].scene:
+                sources[n] = replace(sources[n], scene=replace(scene, masks=scene.masks + own))
     mosaics = {own[0]: _join(name, [sources[n] for n in own]) for name, own in groups.items()}
     tiles = {n for own in groups.values() for n in own[1:]}
     return [mosaics.get(n, source) for n, source in enumerate(sources) if n not in tiles]
@@ -149,20 +152,6 @@ def _find_mosaics(sources: Sequence[SceneSource], whole_days: bool) -> dict[str,
         return names[group[0]] if uses[names[group[0]]] == 1 else f"{names[group[0]]}_{first}"
 
     return dict(zip(_number_repeats(map(name_group, groups), sources), groups, strict=True))
-
-
-def _add_masks(
-    sources: Sequence[SceneSource], masks: Sequence[GivenMask], groups: dict[str, list[int]]
-) -> list[SceneSource]:
-    mosaic_of = {n: name for name, group in groups.items() for n in group}
-    candidates = [
-        MaskCandidate(each.name, each.href, each.scene, mosaic_of.get(n, each.name))
-        for n, each in enumerate(sources)
-    ]
-    return [
-        replace(each, scene=each.scene and replace(each.scene, masks=each.scene.masks + own))
-        for each, own in zip(sources, assign_masks(masks, candidates), strict=True)
-    ]
 
 
 def _join(name: str, tiles: Sequence[SceneSource]) -> SceneSource:
@@ -355,9 +344,9 @@ def _name_apart(sources: list[SceneSource]) -> list[SceneSource]:
             yield "/".join([*path.parent.parts[-depth:], source.name])
 
     chosen = [source.name for source in sources]
-    namesakes: dict[str, list[int]] = {}
+    namesakes = defaultdict(list)
     for index, name in enumerate(chosen):
-        namesakes.setdefault(name, []).append(index)
+        namesakes[name].append(index)
     for indices in (indices for indices in namesakes.values() if len(indices) > 1):
         options = zip(*(names(sources[index]) for index in indices), strict=False)
         best = max(options, key=lambda option: len(set(option)))

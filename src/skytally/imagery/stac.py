@@ -9,10 +9,9 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from skytally.errors import hide_secrets
 from skytally.files.inputs import RASTER_SUFFIXES
-from skytally.imagery.metadata import Json, band_names, file_path, is_url, stac_metadata
+from skytally.imagery.metadata import COLOURS, Json, band_names, file_path, is_url, stac_metadata
 from skytally.imagery.opening import SceneSource
 
-_COLOURS = ("red", "green", "blue")
 _NOT_IMAGERY = {"thumbnail", "metadata", "mask", "data-mask", "cloud", "cloud-shadow", "snow-ice"}
 _REMOTE_SCHEMES = ("http", "https", "s3", "gs", "az")
 
@@ -67,10 +66,10 @@ def _choose_assets(assets: dict[str, Json], item: Json) -> tuple[list[str], str 
     pan = next((key for key in full if bands[key] in (["pan"], ["panchromatic"])), None)
     visual = [key for key in rasters if key.lower() == "visual"]
     visual = visual or [key for key in full if "visual" in rasters[key].get("roles", [])]
-    apart = [next((key for key in full if bands[key] == [colour]), "") for colour in _COLOURS]
+    apart = [next((key for key in full if bands[key] == [colour]), "") for colour in COLOURS]
     preferences = [
         visual,
-        [key for key in full if set(_COLOURS) <= set(bands[key])],
+        [key for key in full if set(COLOURS) <= set(bands[key])],
         [key for key in full if key.lower() in ("image", "rgb", "ortho", "analytic", "data")],
         [pan] if pan and not all(apart) else full,
     ]
