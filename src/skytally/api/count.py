@@ -10,7 +10,6 @@ from typing import Any
 
 import geopandas as gpd
 import pandas as pd
-import shapely
 
 from skytally.errors import InputError
 from skytally.evaluation.calibration import add_intervals, choose_calibration, load_calibration
@@ -84,9 +83,8 @@ def count(
     digests = None if lots is None else lots.digests(zone_options)
     lots, scene_counts = count_scenes(lots, results, zone_options)
     table, position = build_table(lots, scene_counts)
-    table, totals = add_intervals(table, fitted), None
-    if len({result.date for result in results} - {None}) > 1:
-        table, totals = add_series(table, [r.name for r in results if r.is_colour])
+    table = add_intervals(table, fitted)
+    table, totals = add_series(table, [result.name for result in results if result.is_colour])
     table = append_zone_columns(table, lots.columns.iloc[position])
 
     files = [source.files for source in sources]
@@ -157,8 +155,6 @@ class Counts:
             write_csv(self.totals.table, folder / _TOTALS)
         write_detections(self.vehicles.detections, folder / "vehicles.gpkg", self.vehicles.record)
         zones = self._report.zones
-        parts, owner = shapely.get_parts(zones.shapes, return_index=True)
-        shapes = shapely.multipolygons(parts, indices=owner)[self._report.position]
-        fields = to_fields(self.table)
+        shapes, fields = zones.shapes[self._report.position], to_fields(self.table)
         write_features(folder / "zones.gpkg", shapes, fields, zones.crs, "MultiPolygon")
         self._report.write(folder / "report.html")

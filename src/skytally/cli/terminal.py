@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from skytally.report.page import format_cell
@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 
 def print_table(frame: pd.DataFrame, most_rows: int = 60) -> None:
-    rows = frame.head(most_rows).itertuples(index=False)
-    _print(list(frame.columns), [dtype.kind in "iuf" for dtype in frame.dtypes], rows)
+    print_rows(frame.head(most_rows).to_dict("records"))
     if len(frame) > most_rows:
         print(f"... and {len(frame) - most_rows:,} more rows")
 
@@ -22,17 +21,6 @@ def print_table(frame: pd.DataFrame, most_rows: int = 60) -> None:
 def print_rows(
     rows: Sequence[Mapping[str, Any]], decimals: Mapping[str, int] | None = None
 ) -> None:
-    """As `print_table`, for a command that takes less time than loading pandas would."""
-    places = decimals or {}
-    is_number = [not isinstance(value, str) for value in rows[0].values()]
-    _print(
-        list(rows[0]),
-        is_number,
-        ([format_cell(v, places.get(k)) for k, v in row.items()] for row in rows),
-    )
-
-
-def _print(names: list[Any], is_number: list[bool], rows: Iterable[Iterable[object]]) -> None:
     """To stdout. No value is cut short, and none is read as markup or a control code."""
     from rich import box
     from rich.console import Console
@@ -40,10 +28,12 @@ def _print(names: list[Any], is_number: list[bool], rows: Iterable[Iterable[obje
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for name, right in zip(names, is_number, strict=True):
-        table.add_column(Text(printable(format_cell(name))), justify="right" if right else "left")
+    for name in rows[0] if rows else ():
+        is_text = any(isinstance(row[name], str) for row in rows)
+        table.add_column(Text(printable(str(name))), justify="left" if is_text else "right")
     for row in rows:
-        table.add_row(*(Text(printable(format_cell(value))) for value in row))
+        cells = (format_cell(value, (decimals or {}).get(name)) for name, value in row.items())
+        table.add_row(*(Text(printable(cell)) for cell in cells))
     Console(width=10_000).print(table)
 
 

@@ -348,7 +348,7 @@ def write_features(
     """Write one layer through GDAL. Masked values become nulls."""
     import numpy as np
     import shapely
-    from pyogrio import errors, raw
+    from pyogrio import errors, raw, read_bounds
 
     driver = driver_for(path)
     taken = {name.lower() for name in fields}
@@ -373,23 +373,18 @@ def write_features(
                 [v.mask if np.ma.is_masked(v) else None for v in fields.values()],  # type: ignore[attr-defined]
                 driver=driver,
                 geometry_type=kind,
+                promote_to_multi=kind.startswith("Multi"),
                 crs=crs,
                 layer_metadata=metadata if driver == "GPKG" else None,
                 # GDAL before 3.7 warns about the newer GeoPackage version.
                 dataset_options={"VERSION": "1.2"} if driver == "GPKG" else {},
                 layer_options=options[driver],
             )
-        if driver != "GPKG":  # these drivers can run out of space without a word
-            _check_complete(path, len(shapes))
+        # The other drivers can run out of space without a word.
+        if driver != "GPKG" and len(shapes) and len(read_bounds(path)[0]) != len(shapes):
+            raise errors.DataLayerError("the file is incomplete")
     except (errors.DataSourceError, errors.DataLayerError) as error:
         cause = str(error).splitlines()[0][-120:]
         raise OutputError(
             f"Cannot write {Path(path).name}; is the disk full? ({cause}) Nothing was replaced."
         ) from error
-
-
-def _check_complete(path: PathLike, features: int) -> None:
-    import pyogrio
-
-    if features and len(pyogrio.read_bounds(path)[0]) != features:
-        raise pyogrio.errors.DataLayerError("the file is incomplete")

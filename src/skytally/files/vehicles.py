@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
 
+import geopandas as gpd
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.errors import DataWarning, InputError
+from skytally.files.tables import column_key, parse_numbers
+from skytally.files.vectors import ensure_crs, read_vector
 from skytally.options import PathLike
-
-if TYPE_CHECKING:
-    import geopandas as gpd
 
 CLASS_FIELDS = ("class", "class_name", "category", "label")
 _UNDEFINED_CRS = ("undefined", "unknown")
@@ -22,8 +21,6 @@ _UNDEFINED_CRS = ("undefined", "unknown")
 
 def read_detections(path: PathLike) -> Detections:
     """Read boxes, outlines or points, as `from_geodataframe` takes them."""
-    from skytally.files.vectors import ensure_crs, read_vector
-
     frame = read_vector(path)
     if frame.crs is not None and frame.crs.is_geographic:
         frame = ensure_crs(frame, str(path))
@@ -36,8 +33,6 @@ def from_geodataframe(frame: gpd.GeoDataFrame, name: str = "The GeoDataFrame") -
     `class` and `score` are used where present; the other fields become columns. With no CRS,
     the coordinates are pixels.
     """
-    from skytally.files.tables import column_key, parse_numbers
-
     if (shapeless := frame.geometry.isna() | frame.geometry.is_empty).any():
         message = f"{name} has features with no shape, which are left out: {shapeless.sum():,}."
         warnings.warn(message, DataWarning, stacklevel=2)

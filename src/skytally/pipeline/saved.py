@@ -168,13 +168,8 @@ class SavedVehicles:
         """The recorded scene with these pixels, even if renamed. Version 1 has only names."""
         named = [self._recorded[name] for name in names]
         unclaimed = (each for each in self._recorded.values() if each.name not in self._taken)
-        footprint = scene.footprint
         for recorded in chain(named, unclaimed):
-            if recorded.size is None and recorded in named:
-                return recorded
-            if recorded.lies_at((scene.width, scene.height), footprint) and _is_same(
-                recorded, scene
-            ):
+            if (recorded.size is None and recorded in named) or is_same_imagery(recorded, scene):
                 return recorded
         if named:
             raise InputError(
@@ -242,6 +237,8 @@ def _number_scene_names(found: Detections) -> tuple[list[str], Indices]:
     return number_items(as_text(pd.Series(column)).tolist())
 
 
-def _is_same(recorded: SceneRecord, scene: Scene) -> bool:
-    samples = recorded.samples
-    return bool(samples) and all(each.matches(scene.sample(Rect(*each.rect))) for each in samples)
+def is_same_imagery(recorded: SceneRecord, scene: Scene) -> bool:
+    """Whether the scene has the recorded size, place and pixels."""
+    matches = (each.matches(scene.sample(Rect(*each.rect))) for each in recorded.samples)
+    is_there = recorded.lies_at((scene.width, scene.height), scene.footprint)
+    return is_there and bool(recorded.samples) and all(matches)
