@@ -343,7 +343,10 @@ class AuditOptions(Options):
     match: Any = option("auto", "--match HOW", str, "auto, horizontal, oriented or distance.")
     iou: float = option(0.5, "--iou SHARE", float, "The least IoU at which two boxes match.")
     distance_m: float = option(
-        2.0, "--distance M", float, "The greatest distance, in metres, at which points match."
+        MATCH_DISTANCE_M,
+        "--distance M",
+        float,
+        "The greatest distance, in metres, at which points match.",
     )
     one_class: bool | None = option(None, "--one-class", bool, "Disregard classes.")
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from skytally.evaluation.box_metrics import BoxScores
 
 _FEW_MODELS = 8
+_PRICE_OF_BIAS = 0.5
+"""A count that is 2% further off must gain 0.01 of F1."""
 _PRICE_OF_MOVING = 0.1
 """A threshold 0.1 further from the model's own must lower the mean relative error by 0.01."""
 
@@ -79,14 +81,17 @@ def choose_threshold_by_f1(scores: BoxScores, confs: Floats, usual: float | None
     """The lowest of these thresholds at which F1 is highest.
 
     Args:
-        usual: For a threshold that will be used on other imagery, the model's present one. F1 is
-            then smoothed, and the fewer the labels, the nearer the choice stays to it.
+        usual: For a threshold that will count on other imagery, the model's present one. Counting
+            too many or too few then has a price, F1 is smoothed, and the fewer the labels, the
+            nearer the choice stays to it.
     """
-    f1 = np.nan_to_num([scores.at(conf).f1 for conf in confs])
+    at = [scores.at(conf) for conf in confs]
+    f1, labels = np.nan_to_num([each.f1 for each in at]), max(scores.overall.labels, 1)
     if usual is not None:
+        bias = np.abs([each.false_positives - each.false_negatives for each in at]) / labels
         weights = np.exp(-(((confs[:, None] - confs) / 0.04) ** 2) / 2)
-        price = 30 * (confs - usual) ** 2 / max(scores.overall.labels, 1)
-        f1 = weights @ f1 / weights.sum(1) - price
+        f1 = weights @ (f1 - _PRICE_OF_BIAS * bias) / weights.sum(1)
+        f1 -= 30 * (confs - usual) ** 2 / labels
     return float(confs[f1.argmax()])
 
 

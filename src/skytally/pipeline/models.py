@@ -88,7 +88,7 @@ class ModelSet:
         unrecorded = [
             d.spec.gsd_m for d in self.detectors if not getattr(d, "records_pixel_size", True)
         ]
-        sizes = set(unrecorded or [options.model_gsd_m]) - {None}
+        sizes = {*(unrecorded or [options.model_gsd_m])} - {None}
         names = classes.split(",") if isinstance(classes, str) else classes
         setup = {
             "model": "+".join(sorted(models)),

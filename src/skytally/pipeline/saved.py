@@ -109,9 +109,13 @@ class SavedVehicles:
         if self.record is not None:
             recorded = self._identify(scene, names)
             names = [recorded.name]
-            masked = shapely.get_parts(shapely.from_wkb(recorded.masked))
+            masked, unreadable = (
+                shapely.get_parts(shapely.from_wkb(wkb))
+                for wkb in (recorded.masked, recorded.unreadable)
+            )
+            ground = ground.add_masked(masked).add_unreadable(unreadable)
             record = msgspec.structs.replace(surveyed.record, masks=recorded.masks)
-            surveyed = replace(surveyed, record=record, ground=ground.add_masked(masked))
+            surveyed = replace(surveyed, record=record, ground=ground)
         parts = [self._rows[name] for name in names if name in self._rows]
         rows = np.sort(np.concatenate([*parts, self._claim_unnamed(scene, names)]))
         found = self._place(rows, scene)

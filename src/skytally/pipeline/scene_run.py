@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from skytally.boxes import Detections
-from skytally.boxes.detections import add_ground_sizes, add_sizes
+from skytally.boxes.detections import LONGEST_VEHICLE_M, add_ground_sizes, add_sizes
 from skytally.boxes.suppression import nms
 from skytally.detectors import Detector, DetectorSpec
 from skytally.errors import ImageryWarning
@@ -40,7 +40,7 @@ _SURVEY_WINDOWS = DetectorSpec("survey", gsd_m=0.3, window_px=1088, margin_px=32
 """How a scene is cut into windows when no detector says."""
 _MERGE_IOU = 0.5
 _NOTABLE_SHARE = 0.1
-_REACH_M = 10.0
+_REACH_M = LONGEST_VEHICLE_M / 2
 """A vehicle whose centre is this far outside a zone can still touch it."""
 _SAMPLES, _SAMPLE_PX = 3, 512
 

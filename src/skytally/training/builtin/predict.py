@@ -19,6 +19,8 @@ from skytally.detectors.builtin.decode import boxes_at, decode
 from skytally.detectors.builtin.detector import Head, average_views, pad_batch
 from skytally.detectors.builtin.model import ModelInfo
 from skytally.evaluation.box_metrics import BoxScores
+from skytally.evaluation.selection import choose_threshold_by_f1
+from skytally.options import MATCH_DISTANCE_M
 from skytally.training.builtin.images import (
     IGNORED,
     Images,
@@ -29,12 +31,8 @@ from skytally.training.builtin.images import (
 )
 from skytally.training.builtin.loop import mixed_precision
 
-MATCH_M = 2.0
-"""A vehicle is found if a detection's centre is this near to its own."""
 LEAST_SCORE = 0.12
 _ROW_GAP_M = 15.0
-_PRICE_OF_BIAS = 0.5
-"""A count that is 2% further off must gain 0.01 of F1."""
 _FEWEST_TO_JUDGE = 100
 _THRESHOLDS = np.arange(15, 81) / 100
 
@@ -85,7 +83,7 @@ def ignore_omissions(image: TrainingImage, found: Detections, info: ModelInfo) -
     more crops from.
     """
     labels = image.labels[image.labels["strength"] > 0.5]
-    near, _ = close_pairs_between(found.centres, centres(labels), MATCH_M / info.gsd_m)
+    near, _ = close_pairs_between(found.centres, centres(labels), MATCH_DISTANCE_M / info.gsd_m)
     extra = np.delete(as_labels(found), near)
     sure = extra["strength"] > 0.5
     points = np.vstack([centres(labels), centres(extra[sure])])
@@ -106,19 +104,13 @@ def match(images: Images, found: Sequence[Detections], info: ModelInfo) -> BoxSc
         truths.append(truth.with_columns(image=index))
         guesses.append(boxes[image.is_labelled(boxes.centres)].with_columns(image=index))
     both = Detections.concat(truths), Detections.concat(guesses)
-    return BoxScores(*both, match="distance", distance=MATCH_M / info.gsd_m, one_class=True)
+    return BoxScores(
+        *both, match="distance", distance=MATCH_DISTANCE_M / info.gsd_m, one_class=True
+    )
 
 
 def choose_threshold(scores: BoxScores, usual: float) -> Validation:
-    """The peak of F1 less a price on counting too many or too few, smoothed. The fewer the
-    labels, the nearer it stays to `usual`."""
-    at = [scores.at(conf) for conf in _THRESHOLDS]
-    weights = np.exp(-(((_THRESHOLDS[:, None] - _THRESHOLDS) / 0.04) ** 2) / 2)
-    bias = np.array([m.false_positives - m.false_negatives for m in at]) / max(at[0].labels, 1)
-    merit = np.nan_to_num([metrics.f1 for metrics in at]) - _PRICE_OF_BIAS * np.abs(bias)
-    smooth = weights @ merit / weights.sum(1)
-    best = np.argmax(smooth - 30 * (_THRESHOLDS - usual) ** 2 / max(at[0].labels, 1))
-    return score_at(scores, float(_THRESHOLDS[best]))
+    return score_at(scores, choose_threshold_by_f1(scores, _THRESHOLDS, usual))
 
 
 def score_at(scores: BoxScores, conf: float) -> Validation:
