@@ -10,10 +10,12 @@ import numpy as np
 
 from skytally.datasets import Dataset, audit, read_dataset, write_dataset
 from skytally.datasets.audit import Agreement
+from skytally.datasets.dataset import as_horizontal
+from skytally.datasets.images import image_positions
 from skytally.datasets.read import read_source
 from skytally.datasets.write import check_output
 from skytally.errors import InputError
-from skytally.evaluation.box_metrics import BoxScores
+from skytally.evaluation.ground_truth import GroundTruth
 from skytally.options import (
     AuditOptions,
     DatasetOptions,
@@ -52,7 +54,8 @@ def draw_audit_sample(
     check_output(output, to, overwrite, inputs=[source, fields, options])
     dataset = audit.join_fields(read_source(source, DatasetOptions.pick(options)), fields)
     sample = audit.draw_stratified_sample(dataset, share, _split_names(by), seed)
-    return write_dataset(audit.remove_labels(sample), output, to, overwrite=overwrite)
+    blind = replace(sample.with_images(split=""), labels=sample.labels[:0])
+    return write_dataset(blind, output, to, overwrite=overwrite)
 
 
 @document_options(AuditOptions, DatasetOptions)
@@ -78,27 +81,24 @@ def audit_labels(
     checked.warn_dropped()
     sizes = {(image.width, image.height) for image in checked.images}
     size = sizes.pop() if len(sizes) == 1 and checked.images[0].width else None
-    truth = (
-        reference if isinstance(reference, Dataset) else read_dataset(reference, image_size=size)
-    )
-    checked, truth = audit.keep_common_ground(checked, truth)
-    own, true, in_metres = audit.make_comparable(checked, truth, rule.match == "horizontal")
-    if rule.match == "auto" and any(side.columns["point_only"].any() for side in (own, true)):
-        rule = replace(rule, match="distance")
-    if rule.match == "distance" and not in_metres:
+    if not isinstance(reference, Dataset):
+        reference = read_dataset(reference, image_size=size)
+    checked, reference = audit.keep_common_images(checked, reference)
+    first, second = GroundTruth(checked), GroundTruth(reference)
+    own, true = second.keep_scored(first.labels), first.keep_scored(second.labels)
+    known = [a if a.gsd_m else b for a, b in zip(checked.images, reference.images, strict=True)]
+    truth = GroundTruth(Dataset(tuple(replace(i, labelled_area=None) for i in known), true))
+    match = truth.choose_match(rule.match, [own])
+    if match == "distance" and not all(image.gsd_m for image in known):
         raise InputError("Matching points needs the pixel size. Give it with --source-gsd M.")
-    scores = BoxScores(
-        true,
-        own,
-        match=rule.match,
-        iou=rule.iou,
-        distance=rule.distance_m,
-        one_class=rule.one_class,
-        in_metres=in_metres,
+    own = as_horizontal(own) if match == "horizontal" else own
+    scores = truth.score(
+        own, match, iou=rule.iou, distance=rule.distance_m, one_class=rule.one_class
     )
-    images, by_class = len(checked.images), len(scores.classes) > 1
-    verdicts = ((checked, scores.true), (checked, scores.false), (truth, scores.missed))
-    counts = np.array([np.bincount(d.image_index[rows], minlength=images) for d, rows in verdicts])
+    images, by_class = len(known), len(scores.classes) > 1
+    found, labelled = image_positions(own, known), image_positions(true, known)
+    verdicts = found[scores.true], found[scores.false], labelled[scores.missed]
+    counts = np.array([np.bincount(positions, minlength=images) for positions in verdicts])
     classes = [
         Agreement(f"class {name}", images, m.true_positives, m.false_positives, m.false_negatives)
         for name, m in scores.per_class.items()

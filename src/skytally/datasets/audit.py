@@ -9,9 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skytally.boxes import Detections
-from skytally.datasets.dataset import Dataset, move_labels
-from skytally.datasets.images import pixel_sides_m
+from skytally.datasets.dataset import Dataset
 from skytally.datasets.statistics import name_strata
 from skytally.errors import DataWarning, InputError
 from skytally.files.image_names import match_image_names
@@ -79,12 +77,6 @@ def draw_stratified_sample(
     return dataset.keep_images(keep)
 
 
-def remove_labels(dataset: Dataset) -> Dataset:
-    """The images alone, in no split, so that a second labelling is blind."""
-    images = tuple(replace(image, split="") for image in dataset.images)
-    return replace(dataset, images=images, labels=dataset.labels[:0])
-
-
 def join_fields(dataset: Dataset, table_file: PathLike | None) -> Dataset:
     """Add a table's columns as fields of the images that its `image` column names."""
     if table_file is None:
@@ -98,15 +90,12 @@ def join_fields(dataset: Dataset, table_file: PathLike | None) -> Dataset:
     if lacking := [image.name for n, image in enumerate(dataset.images) if n not in rows]:
         message = f"{table_file} lacks {len(lacking):,} of the images (first: {lacking[0]})."
         warnings.warn(message, DataWarning, stacklevel=3)
-    images = [
-        replace(i, fields={**i.fields, **rows.get(n, {})}) for n, i in enumerate(dataset.images)
-    ]
-    return replace(dataset, images=tuple(images))
+    fields = [{**image.fields, **rows.get(n, {})} for n, image in enumerate(dataset.images)]
+    return dataset.with_images(fields=fields)
 
 
-def keep_common_ground(checked: Dataset, reference: Dataset) -> tuple[Dataset, Dataset]:
-    """Cut both down to the images that both have, in one order and under the names of `checked`,
-    and to the labels on ground that was labelled in both."""
+def keep_common_images(checked: Dataset, reference: Dataset) -> tuple[Dataset, Dataset]:
+    """Cut both down to the images that both have, in one order and under the names of `checked`."""
     positions = _find_images([image.name for image in reference.images], reference.name, checked)
     shared = [position for position in positions if position is not None]
     twins = tuple(checked.images[position] for position in shared)
@@ -114,10 +103,8 @@ def keep_common_ground(checked: Dataset, reference: Dataset) -> tuple[Dataset, D
     for one, other in zip(twins, reference.images, strict=True):
         if one.width and other.width and (one.width, one.height) != (other.width, other.height):
             raise InputError(f"{one.name} has another size in {reference.name}. Label it as it is.")
-    reference = reference.rename_images([image.name for image in twins])
     checked = checked.keep_images(np.isin(range(len(checked.images)), shared))
-    checked = replace(checked, images=twins)
-    return _keep_on_ground_of(checked, reference), _keep_on_ground_of(reference, checked)
+    return replace(checked, images=twins), reference.rename_images([i.name for i in twins])
 
 
 def _find_images(names: list[str], source: str, dataset: Dataset) -> list[int | None]:
@@ -140,30 +127,3 @@ def _find_images(names: list[str], source: str, dataset: Dataset) -> list[int | 
             stacklevel=4,
         )
     return positions
-
-
-def _keep_on_ground_of(dataset: Dataset, other: Dataset) -> Dataset:
-    keep = np.ones(len(dataset.labels), bool)
-    for image, rows in zip(other.images, dataset.label_rows, strict=True):
-        if image.labelled_area is not None:
-            from skytally.datasets.rings import contains_points, from_rings
-
-            ground = from_rings(image.labelled_area)
-            keep[rows] = contains_points(ground, dataset.labels[rows].centres)
-    return dataset.keep_labels(keep)
-
-
-def make_comparable(
-    checked: Dataset, reference: Dataset, horizontal: bool
-) -> tuple[Detections, Detections, bool]:
-    """The labels of both, and whether they are in metres, as they are where every pixel size is
-    known. Outlines become horizontal boxes unless both labellings have some."""
-    both = [checked, reference]
-    if horizontal or not all(each.labels.columns["oriented"].any() for each in both):
-        both = [each.horizontal() for each in both]
-    known = [a if a.gsd_m else b for a, b in zip(checked.images, reference.images, strict=True)]
-    if not all(image.gsd_m for image in known):
-        return both[0].labels, both[1].labels, False
-    sides_m = np.array(list(map(pixel_sides_m, known)))
-    first, second = (move_labels(d.labels, sides_m[d.image_index], np.zeros(2)) for d in both)
-    return first, second, True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,21 +31,22 @@ class _SourceRules:
 
     Attributes:
         folder: Its name in the split lists.
+        cars: The classes of its `original` setup that the other setups take for cars.
         options: What its reader is told.
         keeps_empty_boxes: Whether the published car setups hold its boxes of no area.
     """
 
     folder: str
     cars: tuple[str, ...]
-    options: tuple[tuple[str, object], ...] = ()
+    options: Mapping[str, object] = field(default_factory=dict)
     keeps_empty_boxes: bool = False
 
 
 RULES = {
     "xview": _SourceRules("xview", ("Small Car",), keeps_empty_boxes=True),
     "dota": _SourceRules("DOTA-v2.0", ("small-vehicle",)),
-    "vedai": _SourceRules("vedai", ("car", "van", "pickup"), (("side_px", 512),), True),
-    "dior": _SourceRules("DIOR", ("vehicle",), (("oriented", False),)),
+    "vedai": _SourceRules("vedai", ("car", "van", "pickup"), {"side_px": 512}, True),
+    "dior": _SourceRules("DIOR", ("vehicle",), {"oriented": False}),
     "fair1m": _SourceRules("fair1m", ("Small Car", "Van")),
     "vme": _SourceRules("VME", ("Car",)),
 }
@@ -97,11 +98,6 @@ def consolidate(
     )
 
 
-def car_classes(source: str) -> tuple[str, ...]:
-    """The classes of a source's `original` setup that the other setups take for cars."""
-    return RULES[source].cars
-
-
 def _identify_sources(sources: Sources) -> dict[str, DatasetFiles]:
     if isinstance(sources, Mapping):
         pairs = [(key.lower(), open_source(path)) for key, path in sources.items()]
@@ -134,23 +130,16 @@ def _read_part(
     key: str, source: DatasetFiles, setup: str, listed: list[tuple[str, str, str]] | None, seed: int
 ) -> Dataset:
     rules = RULES[key]
-    dataset = read_format(source, key, **dict(rules.options)).horizontal()
-    dataset = replace(
-        dataset, images=tuple(replace(image, source=key, id=None) for image in dataset.images)
-    )
+    dataset = read_format(source, key, **rules.options).horizontal()
+    dataset = dataset.with_images(source=key, id=None)
     if listed is None:
         dataset = drop_empty_labels(dataset)
         dataset = dataset.keep_images(dataset.label_counts > 0, "no objects")
         dataset = split_dataset(dataset, RATIOS, seed, allow_empty=True)
     else:
-        dataset = _apply_lists(dataset, key, listed)
-        dataset = _apply_published_quirks(
-            dataset, key, setup != "original" and rules.keeps_empty_boxes
-        )
+        dataset = _apply_published_quirks(_apply_lists(dataset, key, listed), key, setup)
     if setup != "original":
-        dataset = _keep_small_objects(
-            dataset, rules.cars, ["car"] if setup == "car" else ["other", "car"]
-        )
+        dataset = _keep_small_objects(dataset, rules.cars, setup)
     if listed is None:
         dataset = dataset.keep_images(dataset.label_counts > 0, "no objects of this setup")
     dataset = dataset.rename_images([f"{rules.folder}/{image.name}" for image in dataset.images])
@@ -176,14 +165,13 @@ def _apply_lists(dataset: Dataset, key: str, listed: list[tuple[str, str, str]])
         if folder == RULES[key].folder.lower()
     }
     absent = sorted(splits.keys() - set(map(identity, dataset.images)))
-    images = tuple(replace(i, split=splits.get(identity(i), "")) for i in dataset.images)
-    dataset = replace(dataset, images=images).keep_images(
-        [bool(image.split) for image in images], "not in the published lists"
-    )
+    chosen = [splits.get(identity(image), "") for image in dataset.images]
+    dataset = dataset.with_images(split=chosen)
+    dataset = dataset.keep_images(list(map(bool, chosen)), "not in the published lists")
     return dataset.add_drops(drop_all("images", _ABSENT, [stem for stem, _ in absent]))
 
 
-def _apply_published_quirks(dataset: Dataset, key: str, keep_empty_boxes: bool) -> Dataset:
+def _apply_published_quirks(dataset: Dataset, key: str, setup: str) -> Dataset:
     if key == "dota":
         labels = replace(dataset.labels, corners=np.trunc(dataset.labels.corners))
         dataset = replace(dataset, labels=with_boxes(labels, labels.xyxy))
@@ -191,16 +179,16 @@ def _apply_published_quirks(dataset: Dataset, key: str, keep_empty_boxes: bool) 
         names = [_PUBLISHED_VEDAI_NAMES.get(name, name) for name in dataset.classes]
         cause = "a bus, which the published benchmark lacks"
         dataset = relabel(dataset, names, [name for name in names if name], cause)
-    if keep_empty_boxes:
+    if setup != "original" and RULES[key].keeps_empty_boxes:
         return dataset
     return dataset.keep_labels(dataset.labels.area >= 1, "an area under 1 px²")
 
 
-def _keep_small_objects(dataset: Dataset, cars: tuple[str, ...], classes: list[str]) -> Dataset:
+def _keep_small_objects(dataset: Dataset, cars: tuple[str, ...], setup: str) -> Dataset:
     dataset = dataset.keep_labels(dataset.labels.area < SMALL_PX2, f"{SMALL_PX2} px² or larger")
     car_names = {name.lower() for name in cars}
     targets = ["car" if name.lower() in car_names else "other" for name in dataset.classes]
-    return relabel(dataset, targets, classes, "not a car")
+    return relabel(dataset, targets, ["car"] if setup == "car" else ["other", "car"], "not a car")
 
 
 def _prefix_classes(part: Dataset) -> Dataset:

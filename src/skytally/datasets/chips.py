@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from html import escape
 from itertools import islice
 from pathlib import Path
@@ -35,8 +36,10 @@ from skytally.runtime import map_ahead, usable_cores
 LABELS_FILE = "labels.gpkg"
 _BATCH = 8
 _GSD_TOLERANCE = 1.02
+_EMPTY = Drop("images", "the model found nothing", 1)
 
 Rgb = NDArray[np.uint8]
+_CutChip = tuple[ImageInfo, Rgb, Detections]
 
 
 class PreLabeller(NamedTuple):
@@ -60,27 +63,31 @@ def write_chips(
     if Path(output).suffix.lower() == ".json":
         raise InputError(f"Chips need a folder, so {output} cannot name them.")
     scenes, drops = _filter_scenes(sources, options)
-    cutter, place = _ChipCutter(options, labeller, seed), WRITERS[format].image_place
     with (
         staged_dataset(output, overwrite, inputs) as folder,
         progress_bar("Cutting", options.count) as advance,
         ThreadPoolExecutor(usable_cores()) as threads,
     ):
-        chips = ((image, rgb, folder / place(image)) for image, rgb in cutter.cut(scenes))
-        for _ in map_ahead(threads, lambda chip: _write_chip(*chip), chips, _BATCH):
+
+        def save(chip: _CutChip) -> tuple[ImageInfo, Detections]:
+            image, rgb, found = chip
+            _write_chip(image, rgb, folder / WRITERS[format].image_place(image))
             advance(1)
-        if not (images := cutter.images):
-            held = " and holds a vehicle" if cutter.empty else ""
+            return image, found.with_columns(image=image.name, labelled_by=MODEL)
+
+        chips = _cut_chips(scenes, options, labeller, seed, drops)
+        if not (saved := list(map_ahead(threads, save, chips, _BATCH))):
+            held = " and holds a vehicle" if _EMPTY in drops else ""
             raise InputError(
                 f"No chip of {options.size_px} px is whole{held}. Try a smaller --size."
             )
-        drops.append(Drop("images", "the model found nothing", cutter.empty))
+        images, found = zip(*saved, strict=True)
         none = Detections.empty(labeller.classes if labeller else ("vehicle",))
-        labels = Detections.concat([none, *cutter.labels])
-        dataset = Dataset(tuple(images), labels, Path(output).name, format, tuple(drops))
+        labels = Detections.concat([none, *found])
+        dataset = Dataset(images, labels, Path(output).name, format, tuple(drops))
         dataset = fill_folder(dataset, folder, format, "none")
         if len(labels) and all(image.crs for image in images):
-            write_detections(_place_on_map(images, cutter.labels), folder / LABELS_FILE)
+            write_detections(_place_on_map(images, found), folder / LABELS_FILE)
     if len(images) < options.count:
         message = f"The scenes gave {len(images)} of {options.count} chips."
         warnings.warn(message, DataWarning, stacklevel=3)
@@ -135,47 +142,34 @@ def _find_fault(facts: Metadata, limits: ChipOptions) -> str | None:
     return None
 
 
-@dataclass
-class _ChipCutter:
-    """Gathers each chip's description and labels while `cut` hands on its pixels."""
-
-    options: ChipOptions
-    labeller: PreLabeller | None
-    seed: int
-    images: list[ImageInfo] = field(default_factory=list)
-    labels: list[Detections] = field(default_factory=list)
-    empty: int = 0
-
-    def cut(self, scenes: list[tuple[SceneSource, Metadata]]) -> Iterator[tuple[ImageInfo, Rgb]]:
-        """Each scene gives an even share of what is still wanted, so that later ones make up for
-        what earlier ones lack."""
-        for done, (source, facts) in enumerate(scenes):
-            quota = -(-(self.options.count - len(self.images)) // (len(scenes) - done))
-            with open_scene(source) as scene:
-                crs = scene.crs and rasterio.CRS.from_user_input(scene.crs).to_string()
-                for rect, rgb, found in self._cut_scene(scene, quota):
-                    self.images.append(image := _describe_chip(scene, crs, facts, rect))
-                    self.labels.append(found.with_columns(image=image.name, labelled_by=MODEL))
-                    yield image, rgb
-
-    def _cut_scene(self, scene: Scene, wanted: int) -> Iterator[tuple[Rect, Rgb, Detections]]:
-        """A scene's chips come in the same order whatever other scenes are sampled with it. The
-        model takes a few at a time, and never more than could still be wanted."""
-        rng = np.random.default_rng([self.seed, zlib.crc32(scene.name.encode())])
-        chips = _read_whole_chips(scene, self.options.size_px, rng)
-        most = max(_BATCH * 1024**2 // self.options.size_px**2, 1)
-        while batch := list(islice(chips, min(wanted, most))):
-            results = [Detections.empty(())] * len(batch)
-            if self.labeller:
-                results = self.labeller.detect(
-                    [Scene(scene.name, _ChipPixels(c), scene.pixel_m, blanks=()) for _, c in batch]
-                )
-            for (rect, rgb), found in zip(batch, results, strict=True):
-                if not self.labeller or len(found) or self.options.keep_empty:
+def _cut_chips(
+    scenes: list[tuple[SceneSource, Metadata]],
+    options: ChipOptions,
+    labeller: PreLabeller | None,
+    seed: int,
+    drops: list[Drop],
+) -> Iterator[_CutChip]:
+    """Each scene gives an even share of what is still wanted, so that later ones make up for what
+    earlier ones lack. Its chips come in the same order whatever other scenes are sampled."""
+    wanted, most = options.count, max(_BATCH * 1024**2 // options.size_px**2, 1)
+    for done, (source, facts) in enumerate(scenes):
+        left_for_others = wanted - math.ceil(wanted / (len(scenes) - done))
+        with open_scene(source) as scene:
+            crs = scene.crs and rasterio.CRS.from_user_input(scene.crs).to_string()
+            rng = np.random.default_rng([seed, zlib.crc32(scene.name.encode())])
+            chips = _read_whole_chips(scene, options.size_px, rng)
+            while batch := list(islice(chips, min(wanted - left_for_others, most))):
+                results = [Detections.empty(())] * len(batch)
+                if labeller:
+                    pixels = [_ChipPixels(rgb) for _, rgb in batch]
+                    views = [Scene(scene.name, each, scene.pixel_m, blanks=()) for each in pixels]
+                    results = labeller.detect(views)
+                for (rect, rgb), found in zip(batch, results, strict=True):
+                    if labeller and not len(found) and not options.keep_empty:
+                        drops.append(_EMPTY)
+                        continue
                     wanted -= 1
-                    yield rect, rgb, found
-                else:
-                    self.empty += 1
+                    yield _describe_chip(scene, crs, facts, rect), rgb, found
 
 
 def _read_whole_chips(
@@ -242,7 +236,7 @@ def _write_chip(image: ImageInfo, rgb: Rgb, path: Path) -> None:
         Path(f"{path}.aux.xml").write_text(f"<PAMDataset>{place}</PAMDataset>\n", "utf-8")
 
 
-def _place_on_map(images: list[ImageInfo], labels: list[Detections]) -> Detections:
+def _place_on_map(images: Sequence[ImageInfo], labels: Sequence[Detections]) -> Detections:
     crs = images[0].crs if len({image.crs for image in images}) == 1 else WGS84
     parts = [
         replace(found, columns={})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,6 +61,13 @@ def relabel(dataset: Dataset, targets: list[str], classes: list[str], cause: str
     dataset = dataset.keep_labels(ids[dataset.labels.class_id] >= 0, cause)
     labels = replace(dataset.labels, class_id=ids[dataset.labels.class_id], classes=tuple(classes))
     return replace(dataset, labels=labels, category_ids={}, supercategories={})
+
+
+def use_class_list(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    """Take on a format's own list of classes, if it holds all of these in some letter case."""
+    spelled = {name.lower(): name for name in classes}
+    targets = [spelled.get(name.lower(), "") for name in dataset.classes]
+    return relabel(dataset, targets, list(classes), "") if all(targets) else dataset
 
 
 def _read_class_map(class_map: ClassMap) -> dict[str, str]:

@@ -19,8 +19,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
+from itertools import compress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -192,7 +193,7 @@ def _merge_drops(drops: Iterable[Drop]) -> tuple[Drop, ...]:
         if earlier := merged.get((drop.what, drop.cause)):
             drop = replace(earlier, count=earlier.count + drop.count)
         merged[drop.what, drop.cause] = drop
-    return tuple(drop for drop in merged.values() if drop.count)
+    return tuple(drop for drop in merged.values() if drop.count and drop.cause)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -299,18 +300,15 @@ class Dataset:
             return self
         kept = self.keep_labels(keep[self.image_index], cause)
         lost = Drop("images", cause, int((~keep).sum()), self.images[int(keep.argmin())].name)
-        images = tuple(image for image, wanted in zip(self.images, keep, strict=True) if wanted)
-        return replace(kept, images=images, dropped=(*kept.dropped, *([lost] if cause else [])))
+        return replace(kept, images=tuple(compress(self.images, keep))).add_drops(lost)
 
     def keep_labels(self, keep: NDArray[np.bool_], cause: str = "") -> Dataset:
         """The labels where `keep` is true. With a `cause`, the others count as dropped."""
         if keep.all():
             return self
-        lost = Drop(
-            "labels", cause, int((~keep).sum()), self.labels.columns["image"][keep.argmin()]
-        )
-        dropped = (*self.dropped, *([lost] if cause else []))
-        return replace(self, labels=self.labels[keep], dropped=dropped)
+        first = self.labels.columns["image"][keep.argmin()]
+        lost = Drop("labels", cause, int((~keep).sum()), first)
+        return replace(self, labels=self.labels[keep], dropped=(*self.dropped, lost))
 
     def drop_absent_images(self) -> Dataset:
         """Keep only the images whose files were found."""
@@ -342,6 +340,15 @@ class Dataset:
             inputs=tuple(path for part in parts for path in part.inputs),
         )
 
+    def with_images(self, **attributes: Any) -> Dataset:
+        """Set attributes of every image: to one value, or to a list with a value for each."""
+        lists = [v if isinstance(v, list) else [v] * len(self.images) for v in attributes.values()]
+        images = (
+            replace(image, **dict(zip(attributes, values, strict=True)))
+            for image, *values in zip(self.images, *lists, strict=True)
+        )
+        return replace(self, images=tuple(images))
+
     def rename_images(self, names: Sequence[str]) -> Dataset:
         """Give each image a new name."""
         if list(names) == list(self._positions):
@@ -349,21 +356,6 @@ class Dataset:
         images = [replace(i, name=name) for i, name in zip(self.images, names, strict=True)]
         labels = self.labels.with_columns(image=np.array(names, object)[self.image_index])
         return replace(self, images=tuple(images), labels=labels)
-
-    def fill_image_sizes(self, size: tuple[int, int] | None) -> Dataset:
-        """Give `size`, a width and a height, to the images whose size is unknown."""
-        if size is None:
-            return self
-        images = (i if i.width else replace(i, width=size[0], height=size[1]) for i in self.images)
-        return replace(self, images=tuple(images))
-
-    def use_class_list(self, classes: Sequence[str]) -> Dataset:
-        """Take on a format's own list of classes, if it holds all of these in some letter case."""
-        spelled = {name.lower(): name for name in classes}
-        if not all(name.lower() in spelled for name in self.classes):
-            return self
-        labels = replace(self.labels, classes=tuple(spelled[n.lower()] for n in self.classes))
-        return replace(self, labels=labels.with_classes(classes))
 
     def summary(self) -> list[list[str | int]]:
         """A header row, then a row per split: its images, and its labels of each class."""

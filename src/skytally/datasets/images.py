@@ -25,12 +25,15 @@ _EXIF_ORIENTATION = 274
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
-def needs_gdal(image: ImageInfo) -> bool:
+def is_geo_file(image: ImageInfo) -> bool:
     return image.path is not None and image.path.suffix.lower() in GEO_SUFFIXES
 
 
-def is_deep_png(path: Path) -> bool:
-    with path.open("rb") as file:
+def needs_gdal(image: ImageInfo) -> bool:
+    """Whether its pixels may be more than 8-bit RGB, as a GeoTIFF's or a 16-bit PNG's are."""
+    if image.path is None or is_geo_file(image):
+        return image.path is not None
+    with image.path.open("rb") as file:
         header = file.read(25)
     return header[1:4] == b"PNG" and header[24:] == bytes([16])
 
@@ -49,7 +52,7 @@ def is_plain_picture(image: ImageInfo) -> bool:
         shown = read_header(image)  # trainers turn a photograph by its EXIF tag
         return (shown.height, shown.width) != (image.width, image.height)
     if not needs_gdal(image):
-        return not is_deep_png(image.path)
+        return True
     import rasterio
 
     with warnings.catch_warnings(action="ignore"), rasterio.open(image.path) as raster:
@@ -64,7 +67,7 @@ def read_header(image: ImageInfo, *, on_map: bool = False) -> ImageInfo:
     if image.path is None:
         return image
     try:
-        if on_map or needs_gdal(image):
+        if on_map or is_geo_file(image):
             return _read_raster_header(image, image.path)
         width, height = _picture_size(image.path)
     except (OSError, SyntaxError, ValueError):
@@ -148,21 +151,24 @@ def open_pixels(image: ImageInfo) -> Iterator[Callable[[ImageInfo], Picture]]:
     if image.path is None:
         raise InputError(f"The file of {image.name} is missing. Say where it is with --images.")
     whole = image.part_of_file
-    opened = _open_raster if needs_gdal(image) or is_deep_png(image.path) else _open_picture
+    opened = _open_raster if needs_gdal(image) else _open_picture
     with opened(image, image.path, (whole.full_width, whole.full_height)) as read_window:
 
         def read(tile: ImageInfo) -> Picture:
-            x0, y0 = (tile.crop.x0, tile.crop.y0) if tile.crop else (0, 0)
-            return _black_out_unlabelled(
-                read_window(x0, y0, x0 + tile.width, y0 + tile.height), tile
-            )
+            x0, y0 = tile.part_of_file.x0, tile.part_of_file.y0
+            pixels = read_window(x0, y0, x0 + tile.width, y0 + tile.height)
+            if tile.labelled_area is None:
+                return pixels
+            valid = area_mask(tile.labelled_area, tile.width, tile.height)
+            valid &= True if pixels.valid is None else pixels.valid
+            return Picture(pixels.rgb * valid[..., None], valid)
 
         yield read
 
 
 def limit_raster_cache(images: Iterable[ImageInfo]) -> AbstractContextManager[object]:
     """To enter while many tiles are read from large scenes."""
-    if not any(image.crop and needs_gdal(image) for image in images):
+    if not any(image.crop and is_geo_file(image) for image in images):
         return nullcontext()
     from skytally.imagery.raster import small_block_cache
 
@@ -244,15 +250,6 @@ def _check_resizable(image: ImageInfo, width: int, height: int) -> None:
             f"{image.path} is {width} × {height} px, but its labels are for "
             f"{image.width} × {image.height}. Use the image that was labelled."
         )
-
-
-def _black_out_unlabelled(pixels: Picture, image: ImageInfo) -> Picture:
-    if image.labelled_area is None:
-        return pixels
-    valid = area_mask(image.labelled_area, image.width, image.height)
-    if pixels.valid is not None:
-        valid &= pixels.valid
-    return Picture(pixels.rgb * valid[..., None], valid)
 
 
 def area_mask(rings: tuple[Ring, ...], width: int, height: int) -> NDArray[np.bool_]:

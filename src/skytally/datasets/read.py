@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from skytally.datasets.classes import map_classes
-from skytally.datasets.dataset import BOX_COLUMNS, Dataset
+from skytally.datasets.dataset import BOX_COLUMNS, Dataset, drop_all
 from skytally.datasets.formats.records import SIDECAR, Sidecar
-from skytally.datasets.images import is_deep_png, needs_gdal
+from skytally.datasets.images import needs_gdal
 from skytally.datasets.source import NEAR_LABELS, NUMBER, DatasetFiles, read_start, split_lines
 from skytally.errors import DataWarning, InputError
 from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
@@ -137,7 +137,9 @@ def read_format(source: DatasetFiles, format: str, **choices: Any) -> Dataset:
         raise InputError(f"{source.path} holds no {dataset.format} labels.{causes}")
     if garbled := [name for name in dataset.classes if "\ufffd" in name]:
         raise InputError(f"The class {garbled[0]} of {source.path} is not in UTF-8. Save it so.")
-    dataset = _fill_in_images(dataset, source).add_drops(source.stubs)
+    stubs = [str(source.relative(path)) for path in sorted(source.stubs)]
+    dataset = _fill_in_images(dataset, source)
+    dataset = dataset.add_drops(drop_all("files", "a macOS ._ stub", stubs))
     if any(image.width for image in dataset.images):
         sized = [image.width > 0 and image.height > 0 for image in dataset.images]
         dataset = dataset.keep_images(sized, "the image is missing or unreadable")
@@ -155,19 +157,20 @@ def read_format(source: DatasetFiles, format: str, **choices: Any) -> Dataset:
 
 def _fill_in_images(dataset: Dataset, given: DatasetFiles) -> Dataset:
     """Add what the user said of the images, and warn of whatever applies to none."""
-    dataset = dataset.fill_image_sizes(given.image_size)
-    if given.gsd_m or given.bands:
-        images = tuple(
-            replace(image, gsd_m=image.gsd_m or given.gsd_m, bands=given.bands or image.bands)
-            for image in dataset.images
+    if given.image_size or given.gsd_m or given.bands:
+        width, height = given.image_size or (0, 0)
+        dataset = dataset.with_images(
+            width=[image.width or width for image in dataset.images],
+            height=[image.height or height for image in dataset.images],
+            gsd_m=[image.gsd_m or given.gsd_m for image in dataset.images],
+            bands=[given.bands or image.bands for image in dataset.images],
         )
-        dataset = replace(dataset, images=images)
     images, unused = dataset.images, []
     if given.image_size and all((i.width, i.height) != tuple(given.image_size) for i in images):
         unused.append("--image-size is not used: each image of {} has its own size.")
     if given.gsd_m and all(abs((i.gsd_m or 0) / given.gsd_m - 1) > 0.01 for i in images):
         unused.append("The pixel size that was given is not used: each image of {} has its own.")
-    if given.bands and not any(i.path and (needs_gdal(i) or is_deep_png(i.path)) for i in images):
+    if given.bands and not any(map(needs_gdal, images)):
         unused.append("--bands is not used: it is for GeoTIFFs, and {} has none.")
     for message in unused if images else ():
         warnings.warn(message.format(dataset.name), DataWarning, stacklevel=4)

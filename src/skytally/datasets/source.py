@@ -7,7 +7,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
@@ -47,7 +48,11 @@ def leaves_dataset(name: str) -> bool:
 
 @dataclass(frozen=True)
 class DatasetFiles:
-    """A dataset's file or folder. The other attributes are `read_dataset`'s arguments."""
+    """A dataset's file or folder, with `read_dataset`'s arguments.
+
+    Attributes:
+        stubs: The `._` files that macOS adds to archives, in the folders looked through so far.
+    """
 
     path: Path
     images: Path | None = None
@@ -56,6 +61,7 @@ class DatasetFiles:
     image_size: tuple[int, int] | None = None
     gsd_m: float | None = None
     bands: tuple[int, ...] | None = None
+    stubs: set[Path] = field(default_factory=set, compare=False)
 
     @cached_property
     def folder(self) -> Path:
@@ -75,14 +81,13 @@ class DatasetFiles:
         return self.path.stem if self.path.is_file() else self.root.resolve().name
 
     @cached_property
-    def _listing(self) -> Listing:
-        return Listing.of(self.folder.absolute()).remove_exports(self.folder.absolute())
+    def _listing(self) -> list[Path]:
+        top = self.folder.absolute()
+        return _remove_exports(list_files(top, self.stubs), top)
 
     def files(self, *suffixes: str) -> list[Path]:
         """The files with these endings: `path` itself, or those anywhere under it."""
-        if self.path.is_file():
-            return [self.path.absolute()] if self.path.suffix.lower() in suffixes else []
-        return self._listing.ending(*suffixes)
+        return ending_in([self.path.absolute()] if self.path.is_file() else self._listing, suffixes)
 
     def files_beside(self, *suffixes: str) -> list[Path]:
         """The files with these endings in the same folder as the file `path`."""
@@ -90,15 +95,10 @@ class DatasetFiles:
         return [path for path in paths if path.suffix.lower() in suffixes]
 
     @cached_property
-    def _image_listing(self) -> Listing:
-        folder = (self.images or self.root).absolute()
-        if folder.is_file():
-            return Listing((folder,), ())
-        return self._listing if folder == self.folder.absolute() else Listing.of(folder)
-
-    @cached_property
     def image_files(self) -> list[Path]:
-        return self._image_listing.ending(*IMAGE_SUFFIXES)
+        top = (self.images or self.root).absolute()
+        files = self._listing if top == self.folder.absolute() else list_files(top, self.stubs)
+        return ending_in(files, IMAGE_SUFFIXES)
 
     @cached_property
     def _images_by_stem(self) -> dict[str, list[Path]]:
@@ -150,60 +150,41 @@ class DatasetFiles:
             "Pass --images FOLDER to look images up there by file name alone."
         )
 
-    @property
-    def stubs(self) -> Drop:
-        """The `._` files that macOS adds to archives, in the folders that were looked through."""
-        listings = [vars(self).get(name) for name in ("_listing", "_image_listing")]
-        found = sorted({path for listing in listings if listing for path in listing.stubs})
-        first = str(self.relative(found[0])) if found else ""
-        return Drop("files", "a macOS ._ stub", len(found), first)
-
 
 @lru_cache(maxsize=1024)
 def _split_of_folder(source: DatasetFiles, folder: Path) -> str:
     return find_split_word(str(source.relative(folder / "file").parent))
 
 
-@dataclass(frozen=True)
-class Listing:
-    """Every file under a folder, in a fixed order, with hidden ones left out."""
+def list_files(top: Path, stubs: set[Path] | None = None) -> list[Path]:
+    """`top` itself, or every file under it that is not hidden, in a fixed order."""
+    files, seen = [top] if top.is_file() else [], set()
+    for folder, inner, names in os.walk(top, followlinks=True):
+        parent = Path(folder)
+        if (real := parent.resolve()) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        if stubs is not None:
+            stubs.update(parent / name for name in names if name.startswith("._"))
+        if "__MACOSX" not in parent.parts[len(top.parts) :]:
+            files += [parent / name for name in sorted(names) if not name.startswith(".")]
+        if len(files) > MAX_FILES:
+            raise InputError(f"{top} holds over {MAX_FILES:,} files. Name a folder inside it.")
+    return files
 
-    files: tuple[Path, ...]
-    stubs: tuple[Path, ...]
 
-    @classmethod
-    def of(cls, top: Path) -> Listing:
-        files: list[Path] = []
-        stubs: list[Path] = []
-        seen = set()
-        for folder, inner, names in os.walk(top, followlinks=True):
-            parent = Path(folder)
-            if (real := parent.resolve()) in seen:
-                inner.clear()
-                continue
-            seen.add(real)
-            inner[:] = sorted(name for name in inner if not name.startswith("."))
-            stubs += [parent / name for name in names if name.startswith("._")]
-            if "__MACOSX" not in parent.parts[len(top.parts) :]:
-                files += [parent / name for name in sorted(names) if not name.startswith(".")]
-            if len(files) > MAX_FILES:
-                raise InputError(f"{top} holds over {MAX_FILES:,} files. Name a folder inside it.")
-        return cls(tuple(files), tuple(stubs))
+def ending_in(files: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
+    return [path for path in files if path.name.lower().endswith(suffixes)]
 
-    def remove_exports(self, top: Path) -> Listing:
-        """Leave out the datasets that skytally wrote into folders of `top`: they are copies."""
-        exports = {
-            path.parent
-            for path in self.ending(".json")
-            if path.parent != top and VERSION_KEY in read_start(path, 1024)
-        }
-        if not exports:
-            return self
-        rest = Listing(tuple(p for p in self.files if exports.isdisjoint(p.parents)), self.stubs)
-        return rest if rest.ending(".txt", ".xml", ".json", *VECTOR_SUFFIXES) else self
 
-    def ending(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.name.lower().endswith(suffixes)]
+def _remove_exports(files: list[Path], top: Path) -> list[Path]:
+    """Leave out the datasets that skytally wrote into folders of `top`: they are copies."""
+    lists = ending_in(files, (".json",))
+    exports = {p.parent for p in lists if p.parent != top and VERSION_KEY in read_start(p, 1024)}
+    rest = [path for path in files if exports.isdisjoint(path.parents)] if exports else []
+    return rest if ending_in(rest, (".txt", ".xml", ".json", *VECTOR_SUFFIXES)) else files
 
 
 T = TypeVar("T")
@@ -214,13 +195,9 @@ _LIST_TITLE = re.compile(
 )
 
 
-def read_bytes(path: Path) -> bytes:
-    check_size(path, MAX_LABEL_FILE_MB)
-    return path.read_bytes()
-
-
 def read_text(path: Path) -> str:
-    return _decode(read_bytes(path))
+    check_size(path, MAX_LABEL_FILE_MB)
+    return _decode(path.read_bytes())
 
 
 def read_start(path: Path, size: int = 8192) -> str:
@@ -236,7 +213,8 @@ def _decode(content: bytes) -> str:
 @pause_garbage_collector()
 def load_json(path: Path, kind: type[T] | Any = Any) -> T | Any:
     """Parse a file into the msgspec type `kind`. Raises ValueError where it does not fit."""
-    content = read_bytes(path)
+    check_size(path, MAX_LABEL_FILE_MB)
+    content = path.read_bytes()
     try:
         try:
             return msgspec.json.decode(content, type=kind, strict=False)
@@ -246,6 +224,18 @@ def load_json(path: Path, kind: type[T] | Any = Any) -> T | Any:
         raise ValueError(str(error)) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+@contextmanager
+def refuse_malformed(path: Path, kind: str) -> Iterator[None]:
+    """Turn the errors that content of the wrong shape causes into a refusal of the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is not {kind}: {cause}.") from error
 
 
 def split_lines(text: str) -> Iterator[tuple[int, list[str]]]:

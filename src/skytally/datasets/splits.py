@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -57,12 +56,9 @@ def split_dataset(
             f"The {len(images)} images of {dataset.name} hold too little separate ground for "
             f"{np.count_nonzero(shares)} splits. Cut smaller tiles, with less overlap."
         )
-    chosen = {image.name: (*SPLITS, "")[split] for image, split in zip(images, dealt, strict=True)}
-    dataset = replace(
-        dataset, images=tuple(replace(i, split=chosen[i.name]) for i in dataset.images)
-    )
-    kept = [bool(image.split) for image in dataset.images]
-    return dataset.keep_images(kept, "it would share ground with another split")
+    dealt = dealt[np.argsort(order)]
+    dataset = dataset.with_images(split=[SPLITS[split] for split in dealt])
+    return dataset.keep_images(dealt != _NOWHERE, "it would share ground with another split")
 
 
 def _choose_deal(

@@ -9,6 +9,7 @@ import numpy as np
 
 from skytally.boxes.detections import Floats
 from skytally.datasets.dataset import MODEL, Dataset, ImageInfo, horizontal_boxes
+from skytally.datasets.splits import footprints
 from skytally.datasets.tiling import origin_of
 from skytally.errors import InputError
 
@@ -100,8 +101,6 @@ def class_rows(datasets: Sequence[Dataset]) -> list[Row]:
 
 def image_centres(dataset: Dataset) -> Floats:
     """(N, 2) the longitude and latitude of each image that is on the map."""
-    from skytally.datasets.splits import footprints
-
     on_map = [image for image in dataset.images if image.crs]
     centres = footprints(on_map).mean(axis=1) if on_map else np.empty((0, 2))
     return centres[(np.abs(centres) <= (180, 90)).all(axis=1)]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ _WINDOW_NAME = re.compile(r"(.+)_(\d+)_(\d+)_(\d+)_(\d+)")
 _DOTA_KIT_NAME = re.compile(r"(.+)__(\d+(?:\.\d+)?)__(\d+)___(\d+)")
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """The scene that an image was cut from, and its window in that scene's pixels."""
 
     scene: str
@@ -156,8 +155,6 @@ def _make_tiles(
     image: ImageInfo, crops: list[Crop], width: int, height: int, gsd_m: float | None = None
 ) -> list[ImageInfo]:
     """Tiles of one size and scale, each named for its window in the scene that it shows."""
-    if not crops:
-        return []
     origin, suffix = origin_of(image), PurePosixPath(image.name).suffix
     left, top, right, bottom = origin.window
     full = np.array([crops[0].full_width, crops[0].full_height])

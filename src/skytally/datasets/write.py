@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -38,22 +37,19 @@ class _Writer(NamedTuple):
     """How a format is written. `entries` are its label files and folders at the top level."""
 
     write: Callable[[Dataset, Path], None]
-    image_place: Callable[[ImageInfo], str]
     entries: tuple[str, ...]
-    image_folder: str = "images"
+    image_folder: str
+
+    def image_place(self, image: ImageInfo) -> Path:
+        return Path(*self.image_folder.format(split=image.split).split("/"), image.name)
 
 
 WRITERS = {
-    "coco": _Writer(coco.write, coco.image_place, _COCO_FILES),
-    "yolo": _Writer(yolo.write, yolo.image_place, _YOLO_FILES),
-    "yolo-obb": _Writer(partial(yolo.write, oriented=True), yolo.image_place, _YOLO_FILES),
-    "dota": _Writer(dota.write, dota.image_place, (SIDECAR, "labelTxt", *SPLITS)),
-    "vme": _Writer(
-        vme.write,
-        vme.image_place,
-        (SIDECAR, "annotations_OBB", "annotations_HBB"),
-        "satellite_images",
-    ),
+    "coco": _Writer(coco.write, _COCO_FILES, "images"),
+    "yolo": _Writer(yolo.write, _YOLO_FILES, "images/{split}"),
+    "yolo-obb": _Writer(partial(yolo.write, oriented=True), _YOLO_FILES, "images/{split}"),
+    "dota": _Writer(dota.write, (SIDECAR, "labelTxt", *SPLITS), "{split}/images"),
+    "vme": _Writer(vme.write, (SIDECAR, "annotations_OBB", "annotations_HBB"), "satellite_images"),
 }
 _LABEL_ENTRIES = tuple(dict.fromkeys(name for each in WRITERS.values() for name in each.entries))
 
@@ -78,7 +74,7 @@ def check_output(
     writer = WRITERS[format]
     # A dataset in another format would be read together with the new one.
     names = writer.entries + (() if overwrite else (SIDECAR, *_COCO_FILES))
-    names += () if image_files == "none" else (writer.image_folder,)
+    names += () if image_files == "none" else (writer.image_folder.format(split="").strip("/"),)
     check_free([Path(output, name) for name in names], overwrite, inputs)
 
 
@@ -137,13 +133,8 @@ def fill_folder(dataset: Dataset, folder: Path, format: str, image_files: str = 
 def point_to_output(dataset: Dataset, output: PathLike, format: str) -> Dataset:
     """Give the images the paths that they were written to."""
     place = WRITERS[format].image_place
-    images = [
-        replace(image, path=Path(output, place(image)), crop=None, bands=None)
-        if image.path
-        else image
-        for image in dataset.images
-    ]
-    return replace(dataset, images=tuple(images))
+    paths = [image.path and Path(output, place(image)) for image in dataset.images]
+    return dataset.with_images(path=paths, crop=None, bands=None)
 
 
 def _is_one_file(output: PathLike) -> bool:

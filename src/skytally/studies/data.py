@@ -67,8 +67,7 @@ class TrainingSet:
         paths = {member.name: member.path for member in self.members}
         whole = consolidate(paths, self.setup, split_lists=self.split_lists, seed=self.seed)
         gsd_m = {member.name: member.gsd_m for member in self.members}
-        images = (replace(i, gsd_m=i.gsd_m or gsd_m[i.source]) for i in whole.images)
-        return replace(whole, images=tuple(images))
+        return whole.with_images(gsd_m=[i.gsd_m or gsd_m[i.source] for i in whole.images])
 
 
 def digest(dataset: Dataset) -> str:
@@ -122,8 +121,5 @@ def _read_with_splits(member: StudyDataset, seed: int) -> Dataset:
         shares = [15 * (split in lacking) for split in ("val", "test")]
         drawn = split_dataset(parts["train"], (100 - sum(shares), *shares), seed)
         parts |= {split: drawn.split(split) for split in ("train", *lacking)}
-    named = (
-        replace(part, images=tuple(replace(image, split=split) for image in part.images))
-        for split, part in parts.items()
-    )
-    return Dataset.concat(list(named), member.name)
+    named = [part.with_images(split=split) for split, part in parts.items()]
+    return Dataset.concat(named, member.name)

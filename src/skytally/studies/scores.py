@@ -14,7 +14,7 @@ import shapely
 from skytally.boxes import Detections
 from skytally.boxes.fusion import fuse_detections
 from skytally.datasets import Dataset
-from skytally.datasets.cdsi import car_classes
+from skytally.datasets.cdsi import RULES
 from skytally.datasets.images import image_positions, pixel_sides_m, read_header
 from skytally.detectors.load import load_detector
 from skytally.errors import InputError
@@ -76,7 +76,7 @@ class Scorer:
             run = trained.run
             if not self.study.matrix or run.case not in self.study.matrix.setups:
                 continue
-            cars = car_classes(run.trained_on) if run.case == "original" else ("car",)
+            cars = RULES[run.trained_on].cars if run.case == "original" else ("car",)
             for test, data in run.tests.items():
                 found = self._predict(trained, data.test)
                 names = [name for name in found.classes if name.lower() in map(str.lower, cars)]

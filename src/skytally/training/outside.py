@@ -185,8 +185,7 @@ def cut_tiles(train: Dataset, val: Dataset | None, settings: OutsideSettings) ->
         if not len(tiles.labels):
             raise InputError(f"The {split} split has no labels. Label more ground, or give --val.")
         tiles = tiles.rename_images([f"{split}-{image.name}" for image in tiles.images])
-        images = tuple(replace(image, split=split, id=None) for image in tiles.images)
-        parts.append(replace(tiles, images=images, category_ids={}))
+        parts.append(replace(tiles.with_images(split=split, id=None), category_ids={}))
     taught, checked = ({p.classes[n] for n in np.unique(p.labels.class_id)} for p in parts)
     if not taught & checked:
         raise InputError(
@@ -207,8 +206,7 @@ def write_tiles(tiles: Dataset, folder: Path, format: str, side_px: int) -> None
             canvas[: image.height, : image.width] = load_image(image).rgb[..., ::-1]
             image.path.unlink()  # it may be a hard link to the user's own file
             image.path.write_bytes(cv2.imencode(image.path.suffix, canvas)[1].data)
-    images = tuple(replace(image, width=side_px, height=side_px) for image in written.images)
-    WRITERS[format].write(replace(written, images=images), folder)
+    WRITERS[format].write(written.with_images(width=side_px, height=side_px), folder)
 
 
 def _hash_tiles(tiles: Dataset) -> str:

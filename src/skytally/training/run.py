@@ -14,7 +14,7 @@ import numpy as np
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, read_dataset
 from skytally.datasets.images import read_header
-from skytally.datasets.source import Listing
+from skytally.datasets.source import ending_in, list_files
 from skytally.detectors.classes import counted_classes
 from skytally.errors import DataWarning, ImageryError, InputError, OutputError, require
 from skytally.files.inputs import IMAGE_SUFFIXES
@@ -125,7 +125,7 @@ def _read_pool(options: TrainOptions) -> Dataset:
     if top and (top.is_dir() or top.suffix.lower() in IMAGE_SUFFIXES):
         from skytally.imagery.opening import parse_bands
 
-        paths = Listing.of(top).ending(*IMAGE_SUFFIXES) if top.is_dir() else [top]
+        paths = ending_in(list_files(top), IMAGE_SUFFIXES) if top.is_dir() else [top]
         if not paths:
             raise InputError(f"{top} holds no images. Give a folder of scenes for --pool.")
         order = None if bands is None else parse_bands(bands)

@@ -38,6 +38,7 @@ from skytally.datasets.source import (
     find_split_word,
     load_json,
     read_start,
+    refuse_malformed,
 )
 from skytally.errors import InputError
 from skytally.files.inputs import GEO_SUFFIXES
@@ -157,20 +158,14 @@ def _read_file(source: DatasetFiles, path: Path) -> Dataset | None:
     """None for JSON of another kind."""
     if not read_start(path).lstrip().startswith("{") and source.path.is_dir():
         return None
-    try:
-        content = _load_file(path)
-        if content is None:
+    with refuse_malformed(path, "valid COCO"):
+        if (content := _load_file(path)) is None:
             return None
         images = _read_images(source, path, content.images)
         categories = {_id_key(c["id"]): c for c in content.categories or ()}
         labels, drops = _read_labels(content.annotations or [], images, categories)
         numbers = {_class_name(c): int(c["id"]) for c in categories.values()}
         supers = {_class_name(c): str(c.get("supercategory") or "") for c in categories.values()}
-    except InputError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
-        cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not valid COCO: {cause}.") from error
     name = str(source.relative(path).with_suffix(""))
     return Dataset(tuple(images), labels, name, "coco", drops, numbers, supers)
 
@@ -343,10 +338,6 @@ class _WrittenAnnotation(msgspec.Struct, gc=False, omit_defaults=True):
     outline: str = ""
     labelled_by: str = ""
     score: float | None = None
-
-
-def image_place(image: ImageInfo) -> str:
-    return f"images/{image.name}"
 
 
 def write(dataset: Dataset, folder: Path) -> None:

@@ -27,21 +27,29 @@ class Collector:
         self._class_ids = {name.lower(): index for index, name in enumerate(classes)}
         self._images: list[ImageInfo] = []
         self._label_files: list[Path] = []
-        self._drops: Counter[tuple[Kind, str]] = Counter()
-        self._examples: dict[tuple[Kind, str], str] = {}
+        self._drops: list[Drop] = []
         self._misread: set[int] = set()
         self._corners, self._scores = array("d"), array("d")
         self._tags = array("i")
 
-    def add_image(self, label_file: Path, stem: str, suffix: str, **known: Any) -> None:
+    def add_image(
+        self,
+        label_file: Path,
+        stem: str,
+        suffix: str,
+        path: Path | None = None,
+        split: str | None = None,
+        **known: Any,
+    ) -> None:
         """Begin the image of this stem; `suffix` is its file's usual ending, should it be absent.
 
         `known` holds attributes of `ImageInfo`. The file's own size wins over a stated one.
         """
-        path = known.pop("path", None) or self._source.find_image(stem, label_file)
-        split = self._source.split_of(label_file) or (self._source.split_of(path) if path else "")
+        path = path or self._source.find_image(stem, label_file)
+        if split is None:
+            split = self._source.split_of(label_file) or self._source.split_of(path or label_file)
         name = path.name if path else stem + suffix
-        self._images.append(ImageInfo(name, path=path, **{"split": split, **known}))
+        self._images.append(ImageInfo(name, path=path, split=split, **known))
         self._label_files.append(label_file)
 
     def add_label(
@@ -72,19 +80,15 @@ class Collector:
         self._scores.fromlist([np.nan] * len(class_ids))
         self._tags.fromlist(tags)
 
-    def drop(self, what: Kind, cause: str, file: Path, line: int | None = None) -> None:
-        self._drops[what, cause] += 1
-        if (what, cause) not in self._examples:
-            place = f" line {line}" if line else ""
-            self._examples[what, cause] = f"{self._source.relative(file)}{place}"
+    def drop(self, what: Kind, cause: str, file: Path, line: int | str = "") -> None:
+        place = f"{self._source.relative(file)}{f' line {line}' if line else ''}"
+        self._drops.append(Drop(what, cause, 1, place))
 
     def drop_line(self, file: Path, line: int, expected: str) -> None:
         """Drop a line of the latest image that is no label. If all are so, the image goes too, as
         it would teach that its vehicles are background."""
         self._misread.add(len(self._images) - 1)
-        key: tuple[Kind, str] = "labels", "unreadable line"
-        self._examples.setdefault(key, f"{self._source.relative(file)} line {line}, not {expected}")
-        self.drop(*key, file, line)
+        self.drop("labels", "unreadable line", file, f"{line}, not {expected}")
 
     def choose_label_files(self, files: list[Path], rank: Callable[[Path], Any]) -> list[Path]:
         """One file per image, where several label sets were unpacked: that of the highest rank."""
@@ -118,9 +122,9 @@ class Collector:
             difficult=difficult > 0,
             labelled_by=np.array(["model", ""], object)[np.isnan(scores).astype(int)],
         )
-        drops = [Drop(*key, count, self._examples[key]) for key, count in self._drops.items()]
-        drops.append(self._source.count_unlabelled(self._images, "no label file", image_files))
-        dataset = Dataset(tuple(images), labels, self._source.name, self._format, tuple(drops))
+        unlabelled = self._source.count_unlabelled(self._images, "no label file", image_files)
+        drops = *self._drops, unlabelled
+        dataset = Dataset(tuple(images), labels, self._source.name, self._format, drops)
         lost = np.isin(range(len(images)), list(self._misread)) & (dataset.label_counts == 0)
         return dataset.keep_images(~lost, "no line of its label file is readable")
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
-from skytally.datasets.dataset import Dataset, ImageInfo
+from skytally.datasets.classes import use_class_list
+from skytally.datasets.dataset import Dataset
 from skytally.datasets.formats.collector import Collector
 from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
 from skytally.datasets.source import NUMBER, DatasetFiles, read_text, split_label_lines
@@ -50,7 +51,7 @@ def read(source: DatasetFiles) -> Dataset:
                 if not _HEADER.match(" ".join(fields)):
                     collector.drop_line(file, number, "eight coordinates and a class")
     dataset = sidecar.restore(collector.finish())
-    return dataset if sidecar.classes else dataset.use_class_list(CLASSES)
+    return dataset if sidecar.classes else use_class_list(dataset, CLASSES)
 
 
 def _choose_label_files(
@@ -69,10 +70,6 @@ def _choose_label_files(
 
 def _one_word(name: str) -> str:
     return "-".join(name.split())
-
-
-def image_place(image: ImageInfo) -> str:
-    return str(PurePosixPath(image.split, "images", image.name))
 
 
 def write(dataset: Dataset, folder: Path) -> None:

@@ -19,7 +19,13 @@ from skytally.datasets.formats.coco import (
     read_ids,
     read_numbers,
 )
-from skytally.datasets.source import load_json, read_class_list, read_text, split_label_lines
+from skytally.datasets.source import (
+    load_json,
+    read_class_list,
+    read_text,
+    refuse_malformed,
+    split_label_lines,
+)
 from skytally.errors import InputError
 from skytally.files.image_names import match_image_names
 from skytally.options import PathLike
@@ -51,17 +57,14 @@ def read_predictions(
     """
     saved = read_pixel_predictions(Path(path), categories)
     known = {str(picture.id): picture for picture in pictures if picture.id is not None}
-    unknown = [image for image in saved.images if not (saved.by_id and image in known)]
-    named = dict(
-        zip(
-            unknown, match_image_names(unknown, [each.name for each in pictures], path), strict=True
-        )
-    )
-    parts = []
-    for image in saved.images:
-        if (position := named.get(image, -1)) is None:
+    known = known if saved.by_id else {}
+    unknown = [image for image in saved.images if image not in known]
+    positions = match_image_names(unknown, [each.name for each in pictures], path)
+    for image, position in zip(unknown, positions, strict=True):
+        if position is None:
             raise InputError(f"{path} has predictions for the image {image}, which is not known.")
-        parts.append(pictures[position] if image in named else known[image])
+        known[image] = pictures[position]
+    parts = [known[image] for image in saved.images]
     names = np.array([picture.name for picture in parts], object)
     sizes = np.reshape([(picture.width, picture.height) for picture in parts], (-1, 2))
     return saved.in_pixels(slice(None), sizes[saved.image]).with_columns(image=names[saved.image])
@@ -88,16 +91,11 @@ class PixelPredictions:
 def read_pixel_predictions(
     path: Path, categories: Mapping[int, str] | None, index: Path | None = None
 ) -> PixelPredictions:
-    try:
+    with refuse_malformed(path, "a file of COCO or YOLO predictions"):
         if path.suffix.lower() == ".json":
             saved = _read_coco(path, categories, index)
         else:
             saved = _read_yolo(path, [name for _, name in sorted((categories or {}).items())])
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a file of COCO or YOLO predictions: {cause}.") from error
     score = saved.found.score
     if not (np.isfinite(saved.found.corners).all() and ((score >= 0) & (score <= 1)).all()):
         raise InputError(f"{path} has a box that is not a number, or a score outside 0 to 1.")

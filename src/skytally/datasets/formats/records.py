@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from skytally.datasets.dataset import MODEL, Dataset, ImageInfo
-from skytally.datasets.source import VERSION_KEY, load_json
+from skytally.datasets.source import VERSION_KEY, load_json, refuse_malformed
 from skytally.errors import InputError
 
 SIDECAR = "skytally.json"
@@ -86,14 +86,12 @@ class Sidecar:
     def __init__(self, folder: Path) -> None:
         path = folder / SIDECAR
         content = load_json(path) if path.is_file() else {}
-        try:
+        with refuse_malformed(path, "as skytally writes it"):
             if content.get(VERSION_KEY, 1) > FORMAT_VERSION:
-                raise ValueError("it is from a later release")
+                raise InputError(f"{path} is from a later release. Upgrade, or delete it.")
             self.format = str(content.get("format", ""))
             self.classes = tuple(map(str, content.get("classes", ())))
             images = [from_record(r, str(r["file_name"])) for r in content.get("images", ())]
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} cannot be used ({error}). Upgrade, or delete it.") from error
         self._images = {image.stem: image for image in images}
 
     def restore(self, dataset: Dataset) -> Dataset:

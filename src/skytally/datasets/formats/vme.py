@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from skytally.datasets.dataset import Dataset, ImageInfo, with_boxes
+from skytally.datasets.dataset import Dataset, with_boxes
 from skytally.datasets.formats import coco
 from skytally.datasets.formats.collector import Collector
 from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
@@ -86,15 +86,11 @@ def _apply_published_splits(dataset: Dataset, published: list[Dataset]) -> Datas
     that hold labels."""
     listed = {image.stem: image.split for part in published for image in part.images}
     rest = "train" if set(listed.values()) == {"val", "test"} else ""
-    images = [
-        replace(image, split=listed.get(image.stem, image.split or (rest if count else "")))
+    splits = [
+        listed.get(image.stem, image.split or (rest if count else ""))
         for image, count in zip(dataset.images, dataset.label_counts, strict=True)
     ]
-    return replace(dataset, images=tuple(images))
-
-
-def image_place(image: ImageInfo) -> str:
-    return f"satellite_images/{image.name}"
+    return dataset.with_images(split=splits)
 
 
 def write(dataset: Dataset, folder: Path) -> None:

@@ -6,11 +6,11 @@ points, and its image names repeat across folders.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from skytally.datasets.classes import use_class_list
 from skytally.datasets.dataset import SPLITS, Dataset
 from skytally.datasets.formats.collector import Collector, box_corners
 from skytally.datasets.source import DatasetFiles, read_text
@@ -40,7 +40,7 @@ def read_dior(source: DatasetFiles, oriented: bool = True) -> Dataset:
                     _add_object(item, collector)
                 except ValueError:
                     collector.drop("labels", "no name or no box", file)
-    return _apply_split_lists(collector.finish(), source).use_class_list(DIOR_CLASSES)
+    return use_class_list(_apply_split_lists(collector.finish(), source), DIOR_CLASSES)
 
 
 def _list_label_files(source: DatasetFiles) -> list[Path]:
@@ -66,8 +66,7 @@ def _apply_split_lists(dataset: Dataset, source: DatasetFiles) -> Dataset:
     lists = [path for path in source.files(".txt") if path.stem in SPLITS]
     lists = lists or [path for split in SPLITS for path in source.root.glob(f"*/Main/{split}.txt")]
     listed = {stem: path.stem for path in lists for stem in read_text(path).split()}
-    images = [replace(image, split=listed.get(image.stem, image.split)) for image in dataset.images]
-    return replace(dataset, images=tuple(images))
+    return dataset.with_images(split=[listed.get(i.stem, i.split) for i in dataset.images])
 
 
 FAIR1M_CLASSES = (

@@ -10,8 +10,7 @@ import msgspec
 
 from skytally.datasets.dataset import Dataset
 from skytally.datasets.formats.collector import Collector, box_corners
-from skytally.datasets.source import DatasetFiles, load_json, read_start
-from skytally.errors import InputError
+from skytally.datasets.source import DatasetFiles, load_json, read_start, refuse_malformed
 
 GSD_M = 0.3
 CLASSES = {
@@ -64,12 +63,8 @@ def read(source: DatasetFiles) -> Dataset:
 
 
 def _group_by_image(file: Path, collector: Collector) -> dict[str, list[_XviewProperties]]:
-    try:
+    with refuse_malformed(file, "xView's GeoJSON"):
         features = load_json(file, _XviewFile).features
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{file} is not xView's GeoJSON: {error}.") from error
     found = defaultdict(list)
     for feature in features:
         if feature.properties and feature.properties.image_id:

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo, horizontal_boxes
+from skytally.datasets.dataset import SPLITS, Dataset, horizontal_boxes
 from skytally.datasets.formats.collector import Collector, box_corners
 from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
 from skytally.datasets.source import (
     NUMBER,
     DatasetFiles,
-    Listing,
+    ending_in,
     leaves_dataset,
+    list_files,
     read_class_list,
     read_text,
     split_label_lines,
@@ -43,15 +44,13 @@ def read(source: DatasetFiles) -> Dataset:
     for label_file in _label_files(source, collector):
         path = source.find_image(label_file.stem, label_file)
         claimed.add(path)
-        known = {"split": splits[path]} if path in splits else {}
-        collector.add_image(label_file, label_file.stem, ".jpg", path=path, **known)
+        collector.add_image(label_file, label_file.stem, ".jpg", path, splits.get(path))
         _read_labels(label_file, names, collector)
     # An image with no label file is background, if it lies among those that have one.
     folders = {path.parent for path in claimed if path}
     for path in source.image_files:
         if path not in claimed and (path in splits or path.parent in folders):
-            known = {"split": splits[path]} if path in splits else {}
-            collector.add_image(path, path.stem, "", path=path, **known)
+            collector.add_image(path, path.stem, "", path, splits.get(path))
     dataset = Sidecar(source.root).restore(collector.finish())
     return _scale_to_pixels(dataset, source)
 
@@ -115,9 +114,9 @@ def _class_names(source: DatasetFiles, config: dict[str, Any]) -> dict[int, str]
 
 def _read_splits(
     source: DatasetFiles, config: dict[str, Any], config_file: Path
-) -> dict[Path, str]:
+) -> dict[Path | None, str]:
     """The split of each image that the YAML file lists, by folder or in a text file."""
-    splits: dict[Path, str] = {}
+    splits: dict[Path | None, str] = {}
     for split in SPLITS:
         entries = config.get(split) or []
         for entry in filter(None, map(_text, entries if isinstance(entries, list) else [entries])):
@@ -126,7 +125,7 @@ def _read_splits(
                 lines = filter(None, map(str.strip, read_text(place).splitlines()))
                 listed = [_find_in_dataset(source.root, line, place) for line in lines]
             else:
-                listed = Listing.of(place).ending(*IMAGE_SUFFIXES)
+                listed = ending_in(list_files(place), IMAGE_SUFFIXES)
             splits = {**dict.fromkeys(listed, split), **splits}
     # With `train` alone, the file lists the images but does not split them.
     return splits if _text(config.get("val")) or config.get("val") else dict.fromkeys(splits, "")
@@ -194,22 +193,19 @@ def _read_labels(file: Path, names: dict[int, str], collector: Collector) -> Non
 
 
 def _scale_to_pixels(dataset: Dataset, source: DatasetFiles) -> Dataset:
-    dataset = dataset.fill_image_sizes(source.image_size)
-    if dataset.images and not any(image.width for image in dataset.images):
+    sizes = dataset.label_image_sizes
+    if source.image_size:
+        sizes = np.where(sizes, sizes, source.image_size)
+    elif dataset.images and not any(image.width for image in dataset.images):
         raise InputError(
             f"{source.path} has no images, and YOLO labels are shares of an image's size. "
             "Pass --images FOLDER or --image-size WIDTHxHEIGHT."
         )
-    labels = dataset.labels
-    labels = replace(labels, corners=labels.corners * dataset.label_image_sizes[:, None])
+    labels = replace(dataset.labels, corners=dataset.labels.corners * sizes[:, None])
     if all(name.isdigit() for name in labels.classes):
         labels = labels.with_classes(sorted(labels.classes, key=int))
     ids = {name: number for number, name in enumerate(labels.classes)}
     return replace(dataset, labels=labels, category_ids=ids)
-
-
-def image_place(image: ImageInfo) -> str:
-    return str(PurePosixPath("images", image.split, image.name))
 
 
 def write(dataset: Dataset, folder: Path, *, oriented: bool = False) -> None:
