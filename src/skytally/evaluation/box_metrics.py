@@ -215,10 +215,6 @@ class BoxScores:
         missed[self._summary.matches.label[self._summary.true]] = False
         return missed
 
-    def best_f1_threshold(self, confs: Floats) -> float:
-        """The lowest of these thresholds at which F1 is highest."""
-        return float(confs[np.nan_to_num([self.at(conf).f1 for conf in confs]).argmax()])
-
     def at(self, conf: float) -> BoxMetrics:
         """`overall` at another confidence, without matching again."""
         return replace(self._summary, confident=self._found.score >= conf).metrics()

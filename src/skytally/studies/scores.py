@@ -24,6 +24,7 @@ from skytally.evaluation.dataset_scenes import as_scene
 from skytally.evaluation.ground_truth import GroundTruth
 from skytally.evaluation.labelled_ground import group_by_image
 from skytally.evaluation.reference_zones import count_in_shapes
+from skytally.evaluation.selection import choose_threshold_by_f1
 from skytally.files.inputs import sha256_of
 from skytally.files.output import working_file
 from skytally.options import ModelOptions
@@ -124,7 +125,7 @@ class Scorer:
             return self.study.conf
         val = trained.run.data.val
         scores = _as_truth(val).score(self._predict(trained, val), "distance", one_class=True)
-        return scores.best_f1_threshold(_THRESHOLDS)
+        return choose_threshold_by_f1(scores, _THRESHOLDS)
 
     def _predict(self, trained: FinishedRun, dataset: Dataset) -> Detections:
         """Boxes of every class on labelled ground, in pixels. They are kept beside the model."""
