@@ -15,7 +15,6 @@ from skytally.cli import (
     count,
     dataset,
     evaluate,
-    pansharpen,
     train,
 )
 from skytally.cli.flags import Command
@@ -55,7 +54,7 @@ def build_app() -> typer.Typer:
         "calibrate": evaluate.calibrate,
         "fuse": count.fuse,
         "compare": evaluate.compare,
-        "pansharpen": pansharpen.command,
+        "pansharpen": dataset.pansharpen,
         "train": train.train,
         "study": train.study,
     }

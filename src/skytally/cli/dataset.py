@@ -1,4 +1,4 @@
-"""`skytally dataset`: convert, consolidate, tile, sample, stats, audit and embed."""
+"""The commands that prepare data: `skytally dataset ...` and `skytally pansharpen`."""
 
 import sys
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 import skytally
-from skytally.cli.flags import AsJson, OutputFolder, Overwrite, Report, Seed, add_flags
+from skytally.cli.flags import AsJson, OutputFile, OutputFolder, Overwrite, Report, Seed, add_flags
 from skytally.cli.terminal import print_json, print_rows, print_table, printable
 from skytally.errors import InputError
 from skytally.options import (
@@ -259,3 +259,18 @@ def _print_counts(header: list[Any], rows: list[list[Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for name, *values in cells:
         print(name.ljust(widths[0]), *map(str.rjust, values, widths[1:]), sep="  ")
+
+
+def pansharpen(
+    pan: Annotated[str, Argument(metavar="PAN", help="The panchromatic image.")],
+    ms: Annotated[str, Argument(metavar="MS", help="The multispectral image.")],
+    output: OutputFile,
+    bands: Annotated[
+        str | None, Option(metavar="R,G,B", help="Write only these bands, as red, green and blue.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Sharpen a multispectral image by Gram-Schmidt, to a Cloud Optimized GeoTIFF."""
+    from skytally.api.pansharpen import pansharpen
+
+    print(pansharpen(pan, ms, output, bands=bands, overwrite=overwrite))
