@@ -14,7 +14,7 @@ import shapely
 from skytally.boxes import Detections
 from skytally.boxes.fusion import fuse_detections
 from skytally.datasets import Dataset
-from skytally.datasets.cdsi import car_classes
+from skytally.datasets.cdsi import RULES
 from skytally.datasets.images import image_positions, pixel_sides_m, read_header
 from skytally.detectors.load import load_detector
 from skytally.errors import InputError
@@ -24,6 +24,7 @@ from skytally.evaluation.dataset_scenes import as_scene
 from skytally.evaluation.ground_truth import GroundTruth
 from skytally.evaluation.labelled_ground import group_by_image
 from skytally.evaluation.reference_zones import count_in_shapes
+from skytally.evaluation.selection import choose_threshold_by_f1
 from skytally.files.inputs import sha256_of
 from skytally.files.output import working_file
 from skytally.options import ModelOptions
@@ -76,7 +77,7 @@ class Scorer:
             run = trained.run
             if not self.study.matrix or run.case not in self.study.matrix.setups:
                 continue
-            cars = car_classes(run.trained_on) if run.case == "original" else ("car",)
+            cars = RULES[run.trained_on].cars if run.case == "original" else ("car",)
             for test, data in run.tests.items():
                 found = self._predict(trained, data.test)
                 names = [name for name in found.classes if name.lower() in map(str.lower, cars)]
@@ -124,7 +125,7 @@ class Scorer:
             return self.study.conf
         val = trained.run.data.val
         scores = _as_truth(val).score(self._predict(trained, val), "distance", one_class=True)
-        return scores.best_f1_threshold(_THRESHOLDS)
+        return choose_threshold_by_f1(scores, _THRESHOLDS)
 
     def _predict(self, trained: FinishedRun, dataset: Dataset) -> Detections:
         """Boxes of every class on labelled ground, in pixels. They are kept beside the model."""
