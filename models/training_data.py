@@ -1,6 +1,7 @@
 """The labels that the built-in model trains on, put together from `../shared/data/vehicles`.
 
-Only `checked_train.json` is nearly complete. The other files leave out hard vehicles, and a model
+Only `checked_train.json` and `checked_squares.json`, which lies beside this file, are nearly
+complete. Both are model-labelled. The other files leave out hard vehicles, and a model
 that is taught those as background undercounts. So where a model sees a vehicle that people may
 have left out, either answer is allowed, and the pool's scores are averaged with that model's.
 """
@@ -24,6 +25,10 @@ Labelled = list[tuple[Entry, list[Entry]]]
 DATA = Path(__file__).resolve().parents[2] / "shared/data/vehicles"
 MAIN_SOURCES = "kompsat", "dota", "kit", "ucmerced"
 """Of `train.json`. Its other sources go into the pool, from which fewer crops are taken."""
+OPEN_SOURCES = "kit", "ucmerced", "naip", "spacenet", "saopaulo", "southtyrol", "banepa"
+OPEN_SOURCES += "rotterdam", "geneva", "bern", "pardubice"
+"""Those whose terms allow commercial use."""
+SQUARES = Path(__file__).with_name("checked_squares.json")
 SAME_M, ROW_M = 1.5, 8.0
 NEGATIVE = 0.1
 """A label with this score is taught as background, and draws more crops to its place."""
@@ -57,9 +62,33 @@ def held_out() -> Labelled:
     return checked + [e for e in read_coco("train.json") if e[0]["source"] == "ucmerced"][3::8]
 
 
-def write_training_data(model: Path, train_path: Path, pool_path: Path) -> None:
-    """`model` is the export that looks for omissions."""
-    detector, unused = BuiltinDetector(model, conf=0.1), {i["file_name"] for i, _ in held_out()}
+def add_checked_squares(checked: Labelled, guessed: Labelled) -> Labelled:
+    """Add the points of `SQUARES`, each with the outline of the guess that it lies on, if any."""
+    images = {image["file_name"]: (image, labels) for image, labels in checked}
+    guesses = {image["file_name"]: (image, labels) for image, labels in guessed}
+    for square in json.loads(SQUARES.read_text()):
+        source, proposed = guesses[name := square["file_name"]]
+        image, labels = images.setdefault(name, (source | {"labelled_area": []}, []))
+        x0, y0, x1, y1 = square["square"]
+        image["labelled_area"].append([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])
+        for kind, category in ("cars", 1), ("large", 2), ("unsure", 1):
+            side = (5 if kind == "unsure" else 3.5) / image["gsd"]
+            points = [{"bbox": [x - side / 2, y - side / 2, side, side]} for x, y in square[kind]]
+            for point, gap_m, n in zip(points, *nearest(image, points, proposed), strict=True):
+                label = point | {"point_only": True}
+                if gap_m < 0.5 and kind != "unsure" and proposed[n]["category_id"] == category:
+                    label = {key: proposed[n][key] for key in ("bbox", "segmentation")}
+                labels.append(label | {"category_id": category, "iscrowd": int(kind == "unsure")})
+    return list(images.values())
+
+
+def keep_open(images: Labelled) -> Labelled:
+    return [(image, labels) for image, labels in images if image["source"] in OPEN_SOURCES]
+
+
+def make_training_data(finder: Path, with_squares: bool) -> tuple[Labelled, Labelled]:
+    """The images to train on, and the pool. `finder` is the export that looks for omissions."""
+    detector, unused = BuiltinDetector(finder, conf=0.1), {i["file_name"] for i, _ in held_out()}
 
     def read(name: str) -> Labelled:
         return [
@@ -69,6 +98,7 @@ def write_training_data(model: Path, train_path: Path, pool_path: Path) -> None:
         ]
 
     train, pool = read("checked_train.json"), []
+    train = add_checked_squares(train, read("open.json")) if with_squares else train
     checked = {image["file_name"]: (image, labels) for image, labels in train}
     for image, labels in read("train.json"):
         marked = image, labels + mark_omissions(image, labels, find(detector, image))
@@ -80,8 +110,7 @@ def write_training_data(model: Path, train_path: Path, pool_path: Path) -> None:
             labels = [label for label in labels if not is_checked(label, outlined)]
             labels += [label for label in better if is_checked(label, outlined)]
         pool.append((image, labels))
-    write_coco(train, train_path)
-    write_coco(pool, pool_path)
+    return train, pool
 
 
 def find(detector: BuiltinDetector, image: Entry) -> list[Entry]:

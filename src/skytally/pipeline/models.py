@@ -85,7 +85,7 @@ class ModelSet:
             for model, each in zip(networks, self.detectors, strict=False)
         ]
         # Where a file records no pixel size, no size here means each scene's own, as in 0.2.0.
-        unrecorded = [
+        unrecorded: list[Any] = [
             d.spec.gsd_m for d in self.detectors if not getattr(d, "records_pixel_size", True)
         ]
         sizes = {*(unrecorded or [options.model_gsd_m])} - {None}

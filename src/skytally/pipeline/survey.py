@@ -47,8 +47,8 @@ def average_legibility(fine: NDArray[np.float32], chip: Chip) -> NDArray[np.floa
     both = np.zeros((rows * side, columns * side, 2), np.float32)
     both[: len(fine), : fine.shape[1]] = cv2.merge([fine * weight, weight])
     cells = cv2.resize(both, (columns, rows), interpolation=cv2.INTER_AREA)
-    total, weight = cv2.split(cv2.blur(cells, (3, 3), borderType=cv2.BORDER_CONSTANT))
-    return np.divide(total, weight, out=np.ones_like(total), where=weight > 1e-4)
+    total, share = cv2.split(cv2.blur(cells, (3, 3), borderType=cv2.BORDER_CONSTANT))
+    return np.divide(total, share, out=np.ones(total.shape, np.float32), where=share > 1e-4)
 
 
 def outline_unseen(

@@ -101,7 +101,7 @@ class LegibilityMap:
 
     @staticmethod
     def _number(cells: NDArray[np.number]) -> NDArray[np.int64]:
-        return cells.astype(np.int64) @ [1, 1 << 31]
+        return cells.astype(np.int64) @ np.array([1, 1 << 31])
 
 
 class JpegStore:

@@ -40,7 +40,8 @@ def read_legibility(
     """The legibility of each 4 px square of a window of that shape; None from an older network."""
     if len(head) <= _LEGIBILITY:
         return None
-    return 0.5 + 0.5 * np.tanh(head[_LEGIBILITY, : -(-shape[0] // 4), : -(-shape[1] // 4)] / 2)
+    logits = head[_LEGIBILITY, : -(-shape[0] // 4), : -(-shape[1] // 4)]
+    return (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32, copy=False)
 
 
 def boxes_at(head: NDArray[np.float32], centres: Floats, info: ModelInfo) -> Detections:
