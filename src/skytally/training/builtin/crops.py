@@ -37,6 +37,7 @@ class CropBatch:
         source_gsd_m: (N,) how coarse each crop's imagery was.
         legibility: (N, side / 2, side / 2), about the share of cars that could still be found.
             It is known only for crops that went through a simulated sensor.
+        peak_weight: Likewise, how much more a missed vehicle costs there than a false one.
     """
 
     rgb: Tensor
@@ -45,6 +46,7 @@ class CropBatch:
     crop: NDArray[np.intp]
     source_gsd_m: NDArray[np.float64]
     legibility: Tensor | None = None
+    peak_weight: Tensor | None = None
 
 
 ImageMix = Sequence[tuple[Images, float]]

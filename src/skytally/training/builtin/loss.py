@@ -19,7 +19,7 @@ _SIGMA_PER_LENGTH, _LONGEST_SIGMA_PX = 0.11, 7.0
 _REACH_CELLS = 9
 _BOX_SAMPLES = 2
 _LEGIBLE_LOGIT = 1.0
-_HEAT_WEIGHT, _BOX_WEIGHT, _CLASS_WEIGHT, _LEGIBILITY_WEIGHT = 40.0, 0.25, 0.15, 0.4
+_HEAT_WEIGHT, _BOX_WEIGHT, _CLASS_WEIGHT, _LEGIBILITY_WEIGHT = 40.0, 0.25, 0.15, 0.7
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class HeadTargets:
         wanted: (K, 5) the box and class channels there.
         weights: (K, 5) how far each of those is known.
         legibility: (N, side / 4, side / 4), or None where the crops do not teach it.
+        peak_weight: As in `CropBatch`.
     """
 
     heat: Tensor
@@ -40,7 +41,8 @@ class HeadTargets:
     places: Tensor
     wanted: Tensor
     weights: Tensor
-    legibility: Tensor | None
+    legibility: Tensor | None = None
+    peak_weight: Tensor | None = None
 
 
 def make_targets(crops: CropBatch, rng: np.random.Generator) -> HeadTargets:
@@ -48,18 +50,21 @@ def make_targets(crops: CropBatch, rng: np.random.Generator) -> HeadTargets:
     excused = torch.maximum(crops.unlabelled, (ignored > 0.05).float()) * (heat < 0.05)
     places, wanted, weights = _sample_boxes(crops, rng)
     if crops.legibility is None:
-        return HeadTargets(heat, 1 - excused, places, wanted, weights, None)
+        return HeadTargets(heat, 1 - excused, places, wanted, weights)
     # Where vehicles cannot be seen, the network is taught to find none.
     visible = (3 * crops.legibility - 0.3).clamp_(0, 1)
     weights *= visible[places[0], 2 * places[1], 2 * places[2], None]
     legibility = functional.avg_pool2d(crops.legibility, 2)
-    return HeadTargets(heat * visible, 1 - excused * visible, places, wanted, weights, legibility)
+    heat, counted = heat * visible, 1 - excused * visible
+    return HeadTargets(heat, counted, places, wanted, weights, legibility, crops.peak_weight)
 
 
 def compute_losses(head: Tensor, targets: HeadTargets) -> Tensor:
     """The weighted errors of the heat map, the boxes, the classes and the legibility."""
     logits = functional.pixel_shuffle(head[:, :4], 2)[:, 0].float()
-    heat = functional.binary_cross_entropy_with_logits(logits, targets.heat, targets.counted)
+    heat = functional.binary_cross_entropy_with_logits(
+        logits, targets.heat, targets.counted, pos_weight=targets.peak_weight
+    )
     crop, row, column = targets.places
     given, wanted, weights = head[crop, 4:, row, column].float(), targets.wanted, targets.weights
     box = ((given[:, :4] - wanted[:, :4]).abs() * weights[:, :4]).sum()

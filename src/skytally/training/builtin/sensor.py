@@ -25,7 +25,7 @@ _FAMILIES = {  # least and most pixel size, in the network's; odds for sharp and
     "resampled": (1.5, 2.1, 0, 0.44),  # no more blur, but noise and JPEG at a satellite's pixels
     "enlarged": (3.2, 9, 0.06, 0.06),
 }
-_LEGIBLE_BY_RESOLUTION_M = (0.3, 0.5, 0.75, 1, 1.4, 2), (0.98, 0.95, 0.87, 0.6, 0.15, 0.01)
+_LEGIBLE_BY_RESOLUTION_M = (0.3, 0.5, 0.75, 1, 1.2, 1.5), (0.98, 0.95, 0.87, 0.62, 0.2, 0.02)
 _FAINTEST = 0.07
 """With less of their contrast left than this, most cars are lost."""
 _PER_FAMILY, _MASKS = 64, 256
@@ -97,7 +97,14 @@ class SensorSimulator:
         legible = legible * crops.rgb[..., ::2, ::2].any(1, keepdim=True)
         left = sunlit[:, 1:2, ::2, ::2] * (1 - opacity[..., ::2, ::2]) ** 1.5
         legible[plain:] *= 1 - torch.exp(-((left * self._per_crop(contrast) / _FAINTEST) ** 1.5))
-        return replace(crops, rgb=torch.cat([crops.rgb[:plain], seen]), legibility=legible[:, 0])
+
+        # A car that the sensor made doubtful still counts, so its peak is taught to stay higher.
+        lost = (resolution_m[plain:] / np.maximum(source_m, self._gsd_m)).clip(1, 3) ** 0.7
+        lost *= 1 + 1.5 * jpeg * np.minimum(resolution_m[plain:], 0.8)
+        weight = torch.ones_like(legible)
+        weight[plain:] = self._per_crop(lost) * sunlit[:, 1:2, ::2, ::2].clamp(min=0.1) ** -0.2
+        rgb = torch.cat([crops.rgb[:plain], seen])
+        return replace(crops, rgb=rgb, legibility=legible[:, 0], peak_weight=weight[:, 0])
 
     def _record(
         self,
@@ -126,7 +133,7 @@ class SensorSimulator:
     def _cast_shadows(self, n: int, rng: np.random.Generator) -> Tensor:
         """The share of the light that reaches each pixel. Shade is a little blue."""
         depths = np.array([(1, 1), (0.3, 0.7), (0.11, 0.3), (0, 0.03)])
-        left = rng.uniform(*depths[rng.choice(len(depths), n, p=[0.76, 0.14, 0.085, 0.015])].T)
+        left = rng.uniform(*depths[rng.choice(len(depths), n, p=[0.75, 0.14, 0.085, 0.025])].T)
         skylight = left[:, None] ** (1 + rng.random((n, 1)) * [0.12, 0, -0.18])
         return 1 - self._pick(self._shadows, n, rng) * self._upload(1 - skylight[..., None, None])
 
@@ -158,8 +165,9 @@ def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floa
         spread = pixel * rng.uniform(0.8, 2.0)
         bands[1:] = [_gaussian(at + shift, side, spread) for shift in rng.normal(0, 0.3 * pixel, 2)]
     back = _resize(samples, side, cv2.INTER_CUBIC if rng.random() < 0.85 else cv2.INTER_LINEAR)
-    if family == "enlarged" and rng.random() < 0.45:
-        back = _resize(samples, side, rng.choice([cv2.INTER_LINEAR, cv2.INTER_NEAREST_EXACT]))
+    if family == "enlarged" and rng.random() < 0.5:
+        ways = [cv2.INTER_LINEAR, cv2.INTER_NEAREST_EXACT]
+        back = _resize(samples, side, rng.choice(ways, p=[0.35, 0.65]))
     colour, offset = samples if rng.random() < 0.3 else samples // 2, rng.integers(8)
     encode, decode = np.zeros((3, side + 8, side)), np.zeros((3, side, side + 8))
     for band, count in enumerate([samples, colour, colour]):
