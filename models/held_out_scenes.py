@@ -1,7 +1,8 @@
 """The held-out imagery as scenes on a map, to fit the threshold and the intervals on.
 
 The checked squares of each source are joined into a sheet, so that all of it is labelled, and
-each sheet is seen through a random sensor at each of several pixel sizes.
+each sheet is seen through a random sensor at each of several pixel sizes. The scenes whose names
+start with `hard` are coarser still, or in deep shadow, and serve only to fit the intervals.
 """
 
 import math
@@ -20,6 +21,10 @@ from training_data import Labelled, centres, held_out, read_rgb
 
 CRS = "EPSG:32631"
 PIXELS_M = 0.3, 0.4, 0.5, 0.6, 0.7
+HARD = (0.9, 1), (1.0, 1), (0.55, 0.12)
+"""Pixel sizes, each with the share of the light that is left on every other square."""
+SEAM_M = 2.0
+"""A vehicle this near to a square's edge is cut by it, so its label is unsure."""
 SQUARE_M, FINE_M = 66.0, 0.2
 
 
@@ -27,7 +32,7 @@ def write_scenes(folder: Path) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
     """Returns the lots, each with its `reference`, and the labels, each `unsure` or not."""
     folder.mkdir(exist_ok=True)
     rng, eastings = np.random.default_rng(0), count(400_000, 2000)
-    lots, points, unsure = [], [], []
+    lots, points, unsure, classes = [], [], [], []
     for source, images in groupby(held_out(), lambda entry: entry[0]["source"]):
         if source == "ucmerced":
             for n, (image, _) in enumerate(images):
@@ -36,14 +41,18 @@ def write_scenes(folder: Path) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
                 )
             continue
         sheet, corners_m, labels = join_squares(list(images))
-        for gsd_m, x0 in zip(PIXELS_M, eastings, strict=False):
-            write_scene(folder / f"{source}_{gsd_m}.tif", coarsen(sheet, gsd_m, rng), gsd_m, x0)
+        odd = (np.indices(sheet.shape[:2]) // round(SQUARE_M / FINE_M)).sum(0) % 2
+        for gsd_m, light in [*((gsd_m, 1) for gsd_m in PIXELS_M), *HARD]:
+            name, x0 = f"{'' if gsd_m in PIXELS_M else 'hard_'}{source}_{gsd_m}.tif", next(eastings)
+            lit = sheet * np.where(odd, light, 1)[..., None]
+            write_scene(folder / name, coarsen(lit, gsd_m, rng), gsd_m, x0)
             lots += [
                 shapely.box(x0 + x, -y - SQUARE_M, x0 + x + SQUARE_M, -y) for x, y in corners_m
             ]
             points += list(shapely.points(x0 + labels[:, 0], -labels[:, 1]))
             unsure += list(labels[:, 2] > 0)
-    vehicles = gpd.GeoDataFrame({"unsure": unsure}, geometry=points, crs=CRS)
+            classes += list(np.where(labels[:, 3], "large", "car"))
+    vehicles = gpd.GeoDataFrame({"unsure": unsure, "class": classes}, geometry=points, crs=CRS)
     outlines = gpd.GeoSeries(lots, crs=CRS).difference(vehicles[unsure].buffer(2).union_all())
     sure = vehicles[~vehicles["unsure"]]
     zones = gpd.GeoDataFrame(
@@ -53,23 +62,27 @@ def write_scenes(folder: Path) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
 
 
 def join_squares(images: Labelled) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """A sheet, each square's corner, and each label's x, y and `iscrowd`; all in metres."""
+    """A sheet, each square's corner, and each label's x and y in metres, and whether it is
+    unsure and large."""
     side, squares = round(SQUARE_M / FINE_M), []
     for image, labels in images:
         rgb, places = read_rgb(image), centres(labels)
-        crowd = np.array([label["iscrowd"] for label in labels])
+        crowd = np.array([label["iscrowd"] for label in labels], bool)
+        large = np.array([label["category_id"] == 2 for label in labels])
         for ring in image["labelled_area"]:
             low, high = np.min(ring, 0), np.max(ring, 0)
             inside = ((low <= places) & (places < high)).all(1)
             pixels = rgb[low[1] : high[1], low[0] : high[0]]
-            marks = np.c_[(places - low) / (high - low) * SQUARE_M, crowd][inside]
+            places_m = (places - low) / (high - low) * SQUARE_M
+            cut = np.minimum(places_m, SQUARE_M - places_m).min(1) < SEAM_M
+            marks = np.c_[places_m, crowd | cut, large][inside]
             squares.append((cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA), marks))
     columns = math.isqrt(len(squares))
     rows = len(squares) // columns
     pixels, marks = zip(*squares[: rows * columns], strict=True)
     sheet = np.vstack([np.hstack(pixels[row * columns :][:columns]) for row in range(rows)])
     corners_m = np.mgrid[:rows, :columns].reshape(2, -1)[::-1].T * SQUARE_M
-    moved = [own + np.r_[corner, 0] for own, corner in zip(marks, corners_m, strict=True)]
+    moved = [own + np.r_[corner, 0, 0] for own, corner in zip(marks, corners_m, strict=True)]
     return sheet, corners_m, np.vstack(moved)
 
 

@@ -86,7 +86,7 @@ def keep_open(images: Labelled) -> Labelled:
     return [(image, labels) for image, labels in images if image["source"] in OPEN_SOURCES]
 
 
-def make_training_data(finder: Path, with_squares: bool) -> tuple[Labelled, Labelled]:
+def make_training_data(finder: Path) -> tuple[Labelled, Labelled]:
     """The images to train on, and the pool. `finder` is the export that looks for omissions."""
     detector, unused = BuiltinDetector(finder, conf=0.1), {i["file_name"] for i, _ in held_out()}
 
@@ -98,7 +98,7 @@ def make_training_data(finder: Path, with_squares: bool) -> tuple[Labelled, Labe
         ]
 
     train, pool = read("checked_train.json"), []
-    train = add_checked_squares(train, read("open.json")) if with_squares else train
+    train = add_checked_squares(train, read("open.json"))
     checked = {image["file_name"]: (image, labels) for image, labels in train}
     for image, labels in read("train.json"):
         marked = image, labels + mark_omissions(image, labels, find(detector, image))

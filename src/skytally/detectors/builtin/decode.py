@@ -16,6 +16,10 @@ LENGTH_PX, WIDTH_PX = 16.0, 7.0
 LARGE_M = 7.0
 """Without a class channel, anything longer is `large`."""
 _INNER_SHARE = 0.8
+_NEIGHBOUR_PX = 6, 50
+"""A peak nearer than the first is the same vehicle, and one beyond the second is no neighbour."""
+_SURE_SCORES = 0.4, 0.7
+"""From the first to the second, a neighbour goes from no support to full support."""
 _LEGIBILITY = 9
 """The channel that holds its logit."""
 
@@ -24,13 +28,16 @@ _DY, _DX = (offsets.ravel() for offsets in np.mgrid[-1:2, -1:2])
 
 def decode(head: NDArray[np.float32], info: ModelInfo, conf: float) -> Detections:
     """Boxes, in pixels, from one window's (channels, rows / 4, columns / 4) output."""
-    rows, columns, around = _peaks(head[:4], np.log(conf / (1 - conf)))
+    least = min(conf, _SURE_SCORES[0])
+    rows, columns, around = _peaks(head[:4], np.log(least / (1 - least)))
     weights = _sigmoid(around)
     x = 2 * (columns + weights @ _DX / weights.sum(1)) + 1
     y = 2 * (rows + weights @ _DY / weights.sum(1)) + 1
     boxes, class_id = _shapes(head, x, y, rows // 2, columns // 2, info)
-    score = _sigmoid(around[:, 4])
-    keep = ~_inside_stronger(boxes, score)
+    own = _sigmoid(around[:, 4])
+    i, j = close_pairs(boxes[:, :2], _NEIGHBOUR_PX[1])
+    score = _sigmoid(around[:, 4] - info.lone_penalty * _measure_isolation(boxes, own, i, j))
+    keep = ~_inside_stronger(boxes, own, i, j) & (score > conf)
     return Detections.from_xywhr(boxes[keep], score[keep], class_id[keep], info.classes)
 
 
@@ -86,13 +93,18 @@ def _peaks(
     return rows[is_peak], columns[is_peak], around[is_peak]
 
 
-def _inside_stronger(boxes: NDArray[np.float64], score: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Which peaks lie well inside a stronger one's box, as on a long vehicle's roof."""
+def _measure_isolation(boxes: Floats, score: Floats, i: Indices, j: Indices) -> Floats:
+    """From 0, beside a sure vehicle, to 1. A weak peak in a row of cars is most often a car, and
+    one on its own a roof fitting or a shrub. `i` and `j` are the pairs of neighbours."""
+    apart = np.hypot(*(boxes[i, :2] - boxes[j, :2]).T) > _NEIGHBOUR_PX[0]
+    best = np.zeros(len(score))
+    np.maximum.at(best, np.r_[i[apart], j[apart]], score[np.r_[j[apart], i[apart]]])
+    return np.interp(best, _SURE_SCORES, [1, 0])
+
+
+def _inside_stronger(boxes: Floats, score: Floats, i: Indices, j: Indices) -> NDArray[np.bool_]:
+    """Which peaks lie well inside a stronger neighbour's box, as on a long vehicle's roof."""
     inside = np.zeros(len(boxes), bool)
-    if len(boxes) < 2:
-        return inside
-    reach = _INNER_SHARE * np.hypot(boxes[:, 2], boxes[:, 3]).max() / 2
-    i, j = close_pairs(boxes[:, :2], reach)
     strong, weak = np.where(score[i] >= score[j], (i, j), (j, i))
     dx, dy = (boxes[weak, :2] - boxes[strong, :2]).T
     length, width, angle = boxes[strong, 2:].T

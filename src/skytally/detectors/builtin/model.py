@@ -9,7 +9,7 @@ from pathlib import Path
 from skytally.errors import ModelError
 
 FORMAT_VERSION = 2
-"""Version 1 had no `licence`, and its networks no output for legibility."""
+"""Version 1 had no `licence` or `lone_penalty`, and its networks no output for legibility."""
 METADATA_KEY = "skytally"
 SHIPPED = {name: Path(__file__).parent / f"weights/{name}.onnx" for name in ("builtin", "open")}
 """The shipped INT8 exports. Beside each lie its float weights and its answer for a test image."""
@@ -26,6 +26,7 @@ class ModelInfo:
         classes: The class names.
         coarsest_gsd_m: The coarsest imagery that it was trained on.
         licence: The terms of the weights in a few words. Fine-tuning keeps them.
+        lone_penalty: What is taken from the logit of a peak with no sure vehicle near it.
     """
 
     name: str = "builtin"
@@ -34,6 +35,7 @@ class ModelInfo:
     classes: tuple[str, ...] = ("car", "large")
     coarsest_gsd_m: float = 0.7
     licence: str | None = None
+    lone_penalty: float = 0.0
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})

@@ -240,7 +240,7 @@ def _random_display(count: int, rng: np.random.Generator) -> tuple[Floats, Float
     turn = np.stack([one, zero, zero, zero, cos, -sin, zero, sin, cos], 1).reshape(-1, 3, 3)
     haze = rng.triangular(-0.06, 0, 0.3, count) * (rng.random(count) < 0.5)
     contrast = np.exp(rng.normal(0, 0.16, count)) * (1 - haze)
-    faint = rng.random(count) < 0.09
+    faint = rng.random(count) < 0.035
     contrast[faint] = np.exp(rng.uniform(np.log(0.12), np.log(0.5), faint.sum()))
     haze[faint] = ((1 - contrast) * rng.uniform(0.2, 0.9, count) * (rng.random(count) < 0.5))[faint]
     gain = np.exp(rng.normal(0, 0.04, (count, 3, 1))) * contrast[:, None, None]

@@ -1,0 +1,131 @@
+"""Rebuild a shipped model and its calibrations: `python models/rebuild.py NAME START WORK`.
+
+NAME is `builtin` or `open`. START is `builtin.onnx` of skytally 0.2.0, with its
+`builtin.safetensors` beside it. WORK is a folder for the runs, which the two models share; the
+same command resumes there. Needs `../shared` and the `train` extra.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import onnx
+import pandas as pd
+import torch
+from held_out_scenes import write_scenes
+from training_data import DATA, keep_open, make_training_data, write_coco
+
+import skytally
+from skytally.detectors.builtin.detector import on_torch
+from skytally.detectors.builtin.model import METADATA_KEY, SHIPPED
+from skytally.detectors.builtin.network import load_network, read_info, save_network
+from skytally.detectors.engine import draw_patch
+from skytally.evaluation.calibration import SHIPPED_CALIBRATIONS
+
+LICENCES = {
+    "builtin": "for research only, as part of the training data is",
+    "open": "CC BY-SA 4.0",
+}
+COMMON = {"conf": 0.4, "batch": 32, "crop_px": 128, "gentle": False, "complete": True}
+FINE_TUNING = {"keep_norms": True, "synthetic_scenes": 800, "synthetic_share": 0.14}
+FINE_TUNING |= {"name": "builtin", "pool_share": 0.4}
+FROM_SCRATCH = {"synthetic_scenes": 1200, "synthetic_share": 0.17}
+FROM_SCRATCH |= {"name": "open", "pool_share": 0.45}
+STAGES = {
+    "builtin-1": FINE_TUNING | {"steps": 4400, "lr": 0.0004, "seed": 2},
+    "builtin-2": FINE_TUNING | {"steps": 4000, "lr": 0.0003, "seed": 3},
+    "builtin-3": FINE_TUNING | {"steps": 7000, "lr": 0.00025, "seed": 5},
+    "open-1": FROM_SCRATCH | {"steps": 8000, "lr": 0.008, "seed": 4, "size": "wide"},
+    "open-2": FROM_SCRATCH | {"steps": 14000, "lr": 0.003, "seed": 6},
+}
+SHARE_OF_START = 0.35
+LONE_PENALTY = 1.0
+
+
+def train_stage(folder: Path, init: Path | str, finder: Path, device: str) -> Path:
+    """Train from `init`, on labels whose omissions `finder` has marked. Returns the export."""
+    settings: dict[str, Any] = COMMON | STAGES[folder.name]
+    files = folder.with_suffix(".train.json"), folder.with_suffix(".pool.json")
+    if not files[1].exists():
+        for images, path in zip(make_training_data(finder), files, strict=True):
+            write_coco(keep_open(images) if settings["name"] == "open" else images, path)
+    if not (folder / "model.onnx").exists():
+        train, pool = (skytally.read_dataset(path, images=DATA) for path in files)
+        skytally.train(train, folder, pool=pool, init=init, device=device, settings=settings)
+    return folder / "model.onnx"
+
+
+def blend_with_start(model: Path, start: Path) -> Path:
+    """Move weights part of the way back, which restores what the start knew of roofs and boats."""
+    weights, path = model.with_suffix(".safetensors"), model.parent.with_suffix(".safetensors")
+    network, old = load_network(weights), load_network(start.with_suffix(".safetensors"))
+    with torch.no_grad():
+        for values, before in zip(network.parameters(), old.parameters(), strict=True):
+            values[: len(before)].lerp_(before, SHARE_OF_START)
+    save_network(network, read_info(weights), path)
+    return path
+
+
+def find_sure_ground(scenes: Any, labels: gpd.GeoDataFrame, **options: Any) -> tuple[Any, Any]:
+    """A model's vehicles as points, and which of them lie where the labels are sure."""
+    found = skytally.detect(scenes, mosaic=False, **options).to_geodataframe().to_crs(labels.crs)
+    found.geometry = found.centroid
+    return found, ~found.within(labels[labels["unsure"]].buffer(2).union_all())
+
+
+def fit_threshold(model: Path, scenes: Path, labels: gpd.GeoDataFrame) -> float:
+    """The score at which as many vehicles are found as were labelled."""
+    usual = [path for path in sorted(scenes.glob("*.tif")) if not path.name.startswith("hard")]
+    found, sure = find_sure_ground(usual, labels, model=model, conf=0.1)
+    ground = gpd.GeoSeries([skytally.open_scene(path).footprint for path in usual]).union_all()
+    true = (labels.within(ground) & ~labels["unsure"]).sum()
+    return round(float(np.sort(found["score"][sure])[-true]), 2)
+
+
+def copy_model(model: Path, path: Path, **changes: Any) -> None:
+    """Copy an export and its float weights, with these fields of their metadata changed."""
+    weights, export = model.with_suffix(".safetensors"), onnx.load(model)
+    info = replace(read_info(weights), **changes)
+    onnx.helper.set_model_props(export, {METADATA_KEY: info.to_json()})
+    onnx.save(export, path)
+    save_network(load_network(weights), info, path.with_suffix(".safetensors"))
+
+
+def ship(name: str, model: Path, scenes: Path) -> None:
+    """Fit the threshold and intervals on held-out ground, and put the files in the package."""
+    (lots, labels), trial, path = write_scenes(scenes), model.with_stem("trial"), SHIPPED[name]
+    copy_model(model, trial, name=name, licence=LICENCES[name], lone_penalty=LONE_PENALTY)
+    copy_model(trial, path, conf=(conf := fit_threshold(trial, scenes, labels)))
+    with torch.no_grad():
+        np.save(path.with_suffix(".npy"), on_torch(path, "cpu")[0](draw_patch()))
+    print(f"Threshold: {conf}")
+
+    for quality in "fast", "best":
+        # Where the labels are unsure, what the model says is taken as the truth.
+        found, sure = find_sure_ground(scenes, labels, model=name, quality=quality)
+        truth = pd.concat([labels[~labels["unsure"]], found[~sure]], ignore_index=True)
+        truth = truth[["class", "geometry"]]
+        fitted = skytally.calibrate(scenes, lots, truth=truth, model=name, quality=quality)
+        fitted.save(SHIPPED_CALIBRATIONS / f"{name}-{quality}.json", overwrite=True)
+        print(fitted)
+
+
+def rebuild(name: str, start: Path, work: Path, device: str) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    first = train_stage(work / "builtin-1", start, start, device)
+    second = train_stage(work / "builtin-2", blend_with_start(first, start), first, device)
+    begun = second if name == "builtin" else train_stage(work / "open-1", "scratch", start, device)
+    last = "builtin-3" if name == "builtin" else "open-2"
+    ship(name, train_stage(work / last, begun, second, device), work / "held_out")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=SHIPPED)
+    parser.add_argument("start", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--device", default="cpu")
+    rebuild(**vars(parser.parse_args()))
