@@ -20,6 +20,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from skytally.boxes.geodesy import WGS84
 from skytally.errors import InputError
 from skytally.files.inputs import check_file
+from skytally.files.overpass import is_overpass, read_overpass
 from skytally.files.tables import TEXT_TABLES, WORKBOOKS, column_key, read_table
 from skytally.options import PathLike
 
@@ -35,12 +36,15 @@ _KML_DISPLAY_FIELDS = ["altitudeMode", "tessellate", "extrude", "visibility", "d
 def read_vector(
     path: PathLike, layer: str | None = None, most: int = MAX_FEATURES
 ) -> gpd.GeoDataFrame:
-    """Read GeoJSON, GeoPackage, Shapefile (zipped too), KML, FlatGeobuf, GeoParquet, or a table
-    with a WKT column. The CRS is None where the file does not give one."""
+    """Read GeoJSON, GeoPackage, Shapefile (zipped too), KML, FlatGeobuf, GeoParquet, Overpass
+    JSON, or a table with a WKT column. The CRS is None where the file does not give one."""
     file = check_file(path, MAX_VECTOR_MB)
     suffix = file.suffix.lower()
-    if layer is not None and suffix in TEXT_TABLES | WORKBOOKS | _PARQUET:
+    is_osm = file.is_file() and is_overpass(file)
+    if layer is not None and (is_osm or suffix in TEXT_TABLES | WORKBOOKS | _PARQUET):
         raise InputError(f"{file} has no layers. Leave out --layer.")
+    if is_osm:
+        return read_overpass(file)
     if suffix in TEXT_TABLES | WORKBOOKS:
         return _read_wkt_table(file)
     try:
@@ -100,7 +104,7 @@ def _read_with_gdal(file: Path, layer: str | None, most: int) -> gpd.GeoDataFram
 
 def _repair_utf8(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Without its .cpg file, a Shapefile's UTF-8 is read as Latin-1."""
-    for name in frame.select_dtypes("str"):
+    for name in frame.select_dtypes(["object", "string"]):
         with suppress(UnicodeError):
             frame[name] = frame[name].str.encode("latin-1").str.decode("utf-8")
     return frame

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,6 +20,7 @@ from skytally.files.tables import as_text, column_key, parse_capacities, parse_n
 from skytally.files.vectors import ensure_crs, read_vector
 from skytally.options import PathLike, ZoneOptions, as_list
 from skytally.zones.capacity import CapacitySource, join_capacities
+from skytally.zones.osm import drop_twins, find_covered, find_fences, lift_tags
 from skytally.zones.zones import Shapes, Zones, repair_shapes, widen_lines
 
 MAX_ZONES = 1_000_000
@@ -79,9 +77,10 @@ def read_zones(
     if not 0 < len(frame) <= MAX_ZONES:
         raise InputError(f"{label} holds {len(frame):,} zones. Give from 1 to {MAX_ZONES:,}.")
     own_crs = None if in_pixels else ensure_crs(frame, label, crs).crs.to_wkt()
-    columns = _lift_tags(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
+    columns = lift_tags(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
     keys = {column_key(name): name for name in reversed(columns.columns)}
     shapes = _flatten_collections(shapely.force_2d(frame.geometry.to_numpy()))
+    shapes[find_fences(columns, shapes)] = None
     names, name_column = _choose_names(columns, keys, field, label, shapely.length(shapes) > 0)
     spaces, length_m = np.full((2, len(shapes)), np.nan)
     if "capacity" in keys:
@@ -98,7 +97,7 @@ def read_zones(
     shapes = repair_shapes(shapes)
     rows = _find_rows_with_area(shapes, names, label)
     columns = columns.drop(columns=name_column if column_key(name_column) == "zone" else [])
-    covered, files = _find_covered(columns), input_paths(given)
+    covered, files = find_covered(columns), input_paths(given)
     zones = Zones(names, shapes, own_crs, spaces, covered, length_m, columns, files)
     zones = _take_rows(zones, rows, split)
     return zones if capacity is None else join_capacities(zones, capacity, name_column is None)
@@ -155,7 +154,7 @@ def _find_own_names(frame: gpd.GeoDataFrame) -> tuple[NDArray[np.object_], str |
 
 def _read_frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataFrame]:
     if isinstance(source, str | os.PathLike):
-        return str(source), read_vector(source, layer, MAX_ZONES)
+        return str(source), drop_twins(read_vector(source, layer, MAX_ZONES))
     if layer is not None:
         raise InputError("A GeoDataFrame has no layers. Leave out `layer`.")
     if isinstance(source, gpd.GeoSeries):
@@ -165,7 +164,8 @@ def _read_frame(source: _Outlines, layer: str | None) -> tuple[str, gpd.GeoDataF
             f"Zones cannot be of the type {type(source).__name__}. "
             "Give a file, or a GeoDataFrame with its CRS."
         )
-    return "The GeoDataFrame", source.reset_index(drop=source.index.name in (None, *source.columns))
+    frame = source.reset_index(drop=source.index.name in (None, *source.columns))
+    return "The GeoDataFrame", drop_twins(frame)
 
 
 def _choose_names(
@@ -258,55 +258,3 @@ def _take_rows(zones: Zones, rows: NDArray[np.intp], split: bool) -> Zones:
         columns[name] = columns[name].where(whole)
     covered = zones.covered[rows]
     return Zones(names, shapes, zones.crs, capacity, covered, length_m, columns, zones.files)
-
-
-_GARAGES = {"garage", "garages", "garage_boxes", "carport", "carports"}
-_ROOFED = {
-    "parking": {"underground", "multi_storey", "level", "sheds", *_GARAGES},
-    "building": {"parking", *_GARAGES},
-    "covered": {"yes", "true"},
-    "location": {"underground"},
-}
-_OPEN_AIR = {"surface", "rooftop"}
-_TAG_COLUMNS = ("tags", "other_tags", "all_tags", "source_tags")
-_TAG_PAIR = re.compile(r"""(["'])(.*?)\1\s*(?:=>|:|,)\s*(["']?)(.*?)\3\s*(?:[,})]|$)""")
-
-
-def _lift_tags(columns: pd.DataFrame) -> pd.DataFrame:
-    """Give the OpenStreetMap tags that matter their own columns, or fill the gaps in those."""
-    keys = {column_key(name): name for name in columns}
-    for bundle in filter(keys.__contains__, _TAG_COLUMNS):
-        tags = list(map(_parse_tags, columns[keys[bundle]]))
-        for tag in sorted({*_ROOFED, "name", "capacity", "width"}):
-            values = pd.Series([each.get(tag) for each in tags], columns.index, object)
-            if values.notna().any():
-                if (name := keys.setdefault(tag, tag)) in columns:
-                    values = values.mask(as_text(columns[name]) != "", as_text(columns[name]))
-                columns[name] = values.astype("string")
-    return columns
-
-
-def _parse_tags(tags: Any) -> dict[str, Any]:
-    """From a Parquet map or struct, JSON, hstore, or any of them as Python prints it."""
-    if isinstance(tags, str) and tags.startswith(("{", "[")):
-        with suppress(ValueError):
-            tags = json.loads(tags)
-    if isinstance(tags, str):
-        return {key: value for _, key, _, value in _TAG_PAIR.findall(tags)}
-    with suppress(TypeError, ValueError):  # it is empty, or a list of something else
-        pairs: Any = tags.items() if isinstance(tags, dict) else tags
-        return dict(tuple(pair.values()) if isinstance(pair, dict) else pair for pair in pairs)
-    return {}
-
-
-def _find_covered(columns: pd.DataFrame) -> NDArray[np.bool_]:
-    """Which lots are under a roof or under the ground."""
-    tags = {
-        column_key(name): as_text(values).map(column_key)
-        for name, values in columns.items()
-        if column_key(name) in _ROOFED
-    }
-    roofed = {tag: values.isin(_ROOFED[tag]).to_numpy() for tag, values in tags.items()}
-    if "building" in roofed and "parking" in tags:
-        roofed["building"] = roofed["building"] & ~tags["parking"].isin(_OPEN_AIR).to_numpy()
-    return np.logical_or.reduce([np.zeros(len(columns), bool), *roofed.values()])
