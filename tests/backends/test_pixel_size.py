@@ -1,5 +1,7 @@
 """Finding the pixel size of a model whose file records none."""
 
+import hashlib
+import json
 import pickle
 import warnings
 
@@ -7,7 +9,7 @@ import pytest
 from drawn import Bright
 
 import skytally
-from skytally.errors import ModelError, ModelWarning
+from skytally.errors import InputError, ModelError, ModelWarning
 
 from .red_models import crowd, picture, write_car_finder, write_onnx, write_scene
 
@@ -91,6 +93,34 @@ def test_any_detector_can_take_the_scenes_pixels(monkeypatch):
     assert skytally.load_detector(gsd_m="scene").spec.gsd_m is None
     assert skytally.load_detector(Bright(), gsd_m="scene").spec.gsd_m is None
     assert skytally.load_detector(Bright(gsd_m=None)).spec.gsd_m is None
+
+
+def test_a_calibration_of_0_2_0_holds_only_on_the_scenes_own_pixels(finder, park, tmp_path):
+    margin = {"constant": 2.0}
+    stored = {
+        "format_version": 1,
+        "interval": {"below": margin, "above": margin, "gsd_m": 0.3, "unit_doubt": 1.0},
+        "model": "finder",
+        "setup": {"model": f"sha256:{hashlib.sha256(finder.read_bytes()).hexdigest()}"},
+        "conf": None,
+    }
+    (calibration := tmp_path / "calibration.json").write_text(json.dumps(stored))
+    scene = write_scene(tmp_path / "s.tif", park.photograph(0.3), 0.3)
+    settings = {"model": finder, "calibration": calibration}
+    with pytest.warns(ModelWarning), pytest.raises(InputError, match="with --model-gsd scene"):
+        skytally.count(scene, **settings)
+    row = skytally.count(scene, model_gsd_m="scene", **settings).table.iloc[0]
+    assert (row["count_low"], row["count_high"]) == (row["count"] - 2, row["count"] + 2)
+
+
+@pytest.mark.slow
+def test_yolo11n_counts_the_satellite_lots_untold(shared):
+    pytest.importorskip("torch")
+    val = shared / "data/vehicles/val"
+    scenes = [val / f"scenes/satellite_OBJ0{number}.tif" for number in (3779, 5383, 5669)]
+    with pytest.warns(ModelWarning, match="run at 0.3 m"):
+        counts = skytally.count(scenes, val / "lots.geojson", model=shared / "peers/yolo11n.pt")
+    assert counts.table["count"].sum() == pytest.approx(318, abs=6)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from affine import Affine
 from boxes.drawn_boxes import overlap_matrix, scattered, scenes
 from hypothesis import given
 from hypothesis import strategies as st
@@ -145,6 +146,18 @@ def test_an_oriented_box_and_its_bounds_are_one_vehicle(method, score):
     fused = fuse_detections([bounds, turned], method)
     assert len(fused) == 12
     np.testing.assert_allclose(fused.area, 16 * 7)
+
+
+@pytest.mark.parametrize("stretch", [(1, 1), (2e-5, 9e-6)], ids=["metres", "degrees"])
+def test_they_are_one_on_rasters_that_are_not_north_up(stretch):
+    cars = Detections.concat([car(100 * n, 15 * n) for n in range(12)])
+    rasters = {f"at {turn}": Affine.scale(*stretch) @ Affine.rotation(turn) for turn in (20, 55)}
+    parts = [
+        Detections.concat([boxes.transformed(t).with_columns(scene=k) for k, t in rasters.items()])
+        for boxes in (cars.horizontal().shifted(0.5, 0), cars)
+    ]
+    fused = fuse_detections(parts)
+    np.testing.assert_allclose(fused.area, [16 * 7 * np.prod(stretch)] * 24)
 
 
 def test_a_box_along_the_axes_is_not_taken_for_the_bounds_of_one_like_it():

@@ -13,7 +13,7 @@ import skytally
 from skytally import Dataset, Detections
 from skytally.datasets import ImageInfo, write_dataset
 from skytally.datasets.dataset import with_boxes
-from skytally.errors import DataWarning
+from skytally.errors import DataWarning, InputError
 from skytally.report.latex import write_latex
 
 
@@ -71,7 +71,7 @@ def test_classes_that_cannot_match_are_named_and_can_be_mapped(folder):
     kinds = np.arange(len(truth.labels)) % 2
     found = replace(truth.labels, class_id=kinds, classes=("car", "large"))
     truth = replace(truth, labels=replace(found, classes=("Car", "Bus")))
-    with pytest.warns(DataWarning, match="large, which cannot match the labels' bus"):
+    with pytest.raises(InputError, match="large, which cannot match the labels' bus"):
         skytally.evaluate_boxes(truth, found)
     assert (
         skytally.evaluate_boxes(truth, found, class_map="Car=car,Bus=large").summary["f1"][0] == 1

@@ -1,6 +1,7 @@
 """Ground that was not searched, seen or labelled is neither empty nor missed."""
 
 import json
+from dataclasses import replace
 from itertools import permutations
 from types import SimpleNamespace
 
@@ -164,6 +165,42 @@ def test_labels_of_two_dates_are_not_stacked_on_one_scene(site):
         skytally.compare(site.scene, [Bright()], truth=twice)
     with pytest.raises(InputError, match="may and june, which show the same ground"):
         skytally.evaluate_boxes(twice, site.labels)
+
+
+def test_other_programs_files_that_cover_different_ground_are_refused(site):
+    west = site.labels[BOXES.centres[:, 0] < 200]
+    for truth, found in permutations([site.labels, west]):
+        with pytest.raises(InputError, match="50% of the .* lie beyond.*--within"):
+            tally(truth, found)
+        assert tally(truth, found, within=site.west) == (50, 0, 0)
+    assert tally(site.labels, west, images=site.scene) == (50, 0, 50)
+    assert tally(west, replace(site.labels, score=np.full(100, 0.1))) == (50, 50, 0)
+
+
+def test_a_model_that_searched_everything_has_missed_what_it_did_not_find(site, tmp_path):
+    scene = write(tmp_path / "site.tif", draw(400, 400, [c for c in CARS if c[0] < 200]))
+    assert tally(site.labels, skytally.detect(scene, model=Bright())) == (50, 0, 50)
+
+
+def test_compare_and_fuse_replace_no_input(site, cli, tmp_path):
+    out = skytally.compare(site.scene, {"a": Bright()}, truth=site.labels).save(
+        tmp_path, overlays=0
+    )
+    boxes = out.with_name("boxes_a.gpkg")
+    before = boxes.read_bytes()
+    for truth, model in ((boxes, Bright()), (site.labels, boxes)):
+        skytally.compare(site.scene, {"a": model}, truth=truth).save(
+            tmp_path, overwrite=True, overlays=0
+        )
+        assert boxes.read_bytes() == before
+    for named in (boxes, f"b={boxes}"):
+        arguments = "--truth", site.kept, "--model", named, "--overlays", 0, "--overwrite"
+        assert cli("compare", site.scene, *arguments, "-o", tmp_path).code == 0
+    with pytest.raises(OutputError, match="is an input"):
+        skytally.fuse([boxes, site.kept], boxes, overwrite=True)
+    with pytest.raises(OutputError, match="is an input"):
+        skytally.fuse([boxes, site.kept]).save(boxes, overwrite=True)
+    assert boxes.read_bytes() == before
 
 
 def test_no_result_replaces_what_it_was_made_from(site, cli, tmp_path):

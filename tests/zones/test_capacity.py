@@ -2,9 +2,9 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from drawn import draw, write, zones_m
+from drawn import Bright, draw, lattice, write, zones_m
 
-from skytally import count, read_zones
+from skytally import count, open_scene, read_zones
 from skytally.errors import DataWarning, InputError, OutputError
 
 BOXES = [(n * 10, 0, n * 10 + 9, 9) for n in range(3)]
@@ -119,6 +119,14 @@ def test_a_second_sheet_of_capacities_is_not_passed_over(tmp_path):
             pd.DataFrame({"zone": ["a"], "capacity": year}).to_excel(book, sheet_name=str(year))
     with pytest.raises(InputError, match="Several sheets"):
         read_zones(zones_m(*BOXES, name=[*"abc"]), capacity=path)
+
+
+def test_a_scene_that_is_open_already_is_counted(tmp_path):
+    path = write(tmp_path / "lot.tif", draw(200, 200, lattice(200, 200)))
+    zones = read_zones(zones_m((0, 0, 60, 60), name=["A"]))
+    with open_scene(path) as scene:
+        table = count(scene, zones, capacity={"A": 50}, model=Bright()).table
+    assert table[["count", "occupancy"]].values.tolist() == [[25, 0.5]]
 
 
 def test_zones_that_are_read_already_take_capacities_and_guard_their_files(tmp_path):

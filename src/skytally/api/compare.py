@@ -109,6 +109,9 @@ def compare(
     for each, _ in () if imagery.mosaic else loaded.values():
         sources = each.split_mosaics(sources)
 
+    if labels:
+        labels.check_imagery(sources)
+
     # All that can be refused comes before the networks run: a survey, saved vehicles, the labels.
     surveyed, _ = find_vehicles(sources, ModelSet(), search=Search(survey=True))
     lots = load_zones(zones, zone_options, in_pixels=surveyed[0].grid.crs is None)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skytally.boxes.detections import Detections, Floats
-from skytally.boxes.groups import Indices, extents, number_values
+from skytally.boxes.groups import Indices, Pairs, extents, number_values
 from skytally.boxes.neighbours import Sweep
 from skytally.boxes.overlap import (
     PICTURE_COLUMNS,
@@ -25,6 +25,8 @@ from skytally.errors import InputError
 
 METHODS = ("nms", "soft-nms", "wbf", "vote")
 _GRID_TURN = np.tan(np.radians(5))
+_PARALLEL = np.sin(np.radians(0.5))
+_FIRST_LOOK = 20
 _MEASUREMENTS = ("length_m", "width_m", "heading_deg")
 
 
@@ -110,11 +112,38 @@ def _pool_boxes(parts: Sequence[Detections], iou: float, by_class: bool) -> Dete
             )
     crs = filled[0].crs
     pool = Detections.concat([p.to_crs(crs) if len(p) else replace(p, crs=crs) for p in parts])
-    ends = np.cumsum([len(part) for part in filled])[:-1]
-    kinds = [_is_horizontal(corners) for corners in np.split(pool.corners, ends)]
+    sizes = list(map(len, filled))
+    level, ends = pool, np.cumsum(sizes)[:-1]
+    kinds = list(map(_is_horizontal, np.split(pool.corners, ends)))
+    for rows in () if any(kinds) else np.split(np.arange(len(pool)), ends):
+        if _are_parallel(pool[rows[:_FIRST_LOOK]]) and _are_parallel(pool[rows]):
+            level = _turn_to_axes_of(pool, rows)
+            kinds = list(map(_is_horizontal, np.split(level.corners, ends)))
+            break
     if len(set(kinds)) == 1:
         return pool
-    return _borrow_outlines(pool, np.repeat(kinds, [len(part) for part in filled]), iou, by_class)
+    corners = pool.corners.copy()
+    borrowers, lenders = _pair_with_outlines(level, np.repeat(kinds, sizes), iou, by_class)
+    corners[borrowers] = corners[lenders]
+    return _replace_corners(pool, corners)
+
+
+def _are_parallel(found: Detections) -> bool:
+    """Whether each picture's boxes are all turned alike, as horizontal boxes are on the map if the
+    raster is not north up."""
+    heading, picture = np.arctan2(*found.sides[0].T), picture_groups(found)
+    first = np.unique(picture, return_index=True)[1][picture]
+    turn = np.abs(np.sin(heading - heading[first]))
+    return bool(len(found) > 1 and turn.max() < _PARALLEL and found.area.all())
+
+
+def _turn_to_axes_of(pool: Detections, rows: Indices) -> Detections:
+    """Each picture's boxes in the frame in which those at `rows` lie along the axes."""
+    picture = picture_groups(pool)
+    example = np.full(picture.max() + 1, rows[0])
+    example[picture[rows]] = rows
+    to_axes = np.linalg.inv(np.stack(pool[example].sides, 1))
+    return replace(pool, corners=pool.corners @ to_axes[picture])
 
 
 def _is_horizontal(corners: Floats) -> bool:
@@ -123,23 +152,22 @@ def _is_horizontal(corners: Floats) -> bool:
     return bool((np.minimum(*sides.T) <= _GRID_TURN * np.maximum(*sides.T)).all())
 
 
-def _borrow_outlines(
+def _pair_with_outlines(
     pool: Detections, horizontal: NDArray[np.bool_], iou: float, by_class: bool
-) -> Detections:
-    """Give each horizontal box the outline of the oriented box whose bounds it is.
+) -> Pairs:
+    """The positions of horizontal boxes, and of the oriented boxes whose bounds they are.
 
     A car at 45° overlaps its own bounds by an IoU of only 0.4, and would be counted twice.
     """
-    rows, outlines = np.flatnonzero(horizontal), nms(pool[~horizontal], iou, by_class=by_class)
+    numbered = pool.with_columns(position=np.arange(len(pool)))
+    rows, outlines = np.flatnonzero(horizontal), nms(numbered[~horizontal], iou, by_class=by_class)
     i, j, on_bounds = overlaps_between(pool[rows], outlines.horizontal(), iou)
     fits = on_bounds > paired_overlap(pool[rows[i]], outlines[j])
     if by_class:
         fits &= pool.class_id[rows[i]] == outlines.class_id[j]
     ranked = np.flatnonzero(fits)[order_best_first(on_bounds[fits])]
     best = ranked[np.unique(i[ranked], return_index=True)[1]]
-    corners = pool.corners.copy()
-    corners[rows[i[best]]] = outlines.corners[j[best]]
-    return _replace_corners(pool, corners)
+    return rows[i[best]], outlines.columns["position"][j[best]]
 
 
 def _replace_corners(found: Detections, corners: Floats) -> Detections:

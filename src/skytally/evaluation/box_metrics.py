@@ -110,7 +110,10 @@ class BoxScores:
         truth, found = align_classes(*align_frames(truth, found), one_class)
         if match == "auto":
             match = choose_match([truth.with_columns(point_only=dots)[~self._crowd], found])
-        if match != "distance" and any(len(s) and not s.area.any() for s in (truth, found)):
+        has_points = np.any(np.logical_and(dots, truth.area == 0))
+        if match != "distance" and (
+            has_points or any(len(s) and not s.area.any() for s in (truth, found))
+        ):
             raise InputError("Points have no overlap to measure. Pass --match distance.")
         self._order = np.lexsort((-found.score, found.class_id))
         self._areas = np.where(np.isnan(stated), truth.area, stated), found.area[self._order]

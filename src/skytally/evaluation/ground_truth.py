@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     import shapely
 
     from skytally.evaluation.labelled_ground import Ground, Tiles
-    from skytally.results.record import VehicleRecord
+    from skytally.imagery.opening import SceneSource
+    from skytally.results.record import SceneRecord, VehicleRecord
     from skytally.results.scene import SceneResult
 
 Truth = Any
@@ -51,6 +52,7 @@ class GroundTruth:
         tiles: The names of the tiles of those scenes that are mosaics.
         gsd_m: The pixel size of vector labels that are not on the map.
         is_zones_only: The labels are the vehicles that `count` kept, and end at its zones' edges.
+        checked: For corrections, the records of the scenes on which they were made.
     """
 
     source: Dataset | Detections
@@ -58,6 +60,7 @@ class GroundTruth:
     tiles: Tiles = field(default_factory=dict)
     gsd_m: float | None = None
     is_zones_only: bool = False
+    checked: Sequence[SceneRecord] = ()
 
     @property
     def dataset(self) -> Dataset | None:
@@ -120,18 +123,26 @@ class GroundTruth:
             raise _no_pixel_size("the labels")
         return scores
 
+    def check_imagery(self, sources: Sequence[SceneSource]) -> None:
+        """Refuse scenes on which corrections were not made, although they have the names."""
+        from skytally.evaluation.labelled_ground import check_same_pixels
+
+        check_same_pixels(self.checked, sources)
+
     def limit_to_searched(
         self, record: VehicleRecord, model: str, is_outlined: bool = False
     ) -> GroundTruth:
         """Leave out the ground that a model did not search, as it missed nothing there."""
-        from skytally.evaluation.labelled_ground import find_searched_ground, warn_unscored
+        from skytally.evaluation import labelled_ground as ground
 
-        searched = find_searched_ground(record, model, record.zones is not None and not is_outlined)
+        ground.check_same_records(self.checked, record.scenes)
+        is_needed = record.zones is not None and not is_outlined
+        searched = ground.find_searched_ground(record, model, is_needed)
         limited = replace(self, limits=[*self.limits, *searched])
         if len(self.labels) and not len(limited.labels):
             raise InputError(f"No label is on the ground that {model} searched. Check the scenes.")
         lost = len(self.labels) - len(limited.labels)
-        warn_unscored(lost, f"labels are on ground that {model} did not search")
+        ground.warn_unscored(lost, f"labels are on ground that {model} did not search")
         return limited
 
     def lay_on_scenes(self, scenes: Sequence[SceneResult]) -> GroundTruth:
@@ -139,7 +150,7 @@ class GroundTruth:
         from skytally.evaluation import labelled_ground as ground
 
         images = list(map(ground.describe_as_image, scenes))
-        tiles = ground.tiles_of([scene.record for scene in scenes])
+        tiles = {**self.tiles, **ground.tiles_of([scene.record for scene in scenes])}
         if self.dataset:
             images, parts = _pick_images(self.dataset, images)
             given = sum(map(len, parts))
@@ -210,7 +221,6 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
     from skytally.evaluation import labelled_ground as ground
     from skytally.results.vehicles import load_vehicles
     from skytally.zones.read import read_zones
-    from skytally.zones.zones import repair_shapes
 
     name = str(source) if isinstance(source, str | os.PathLike) else "The truth"
     if not (isinstance(source, str | os.PathLike) or hasattr(source, "geometry")):
@@ -220,21 +230,22 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
     labels = ground.fill_scene_names(drawn.boxes, record, name)
     for drop in drawn.dropped:
         ground.warn_unscored(drop.count, f"labels have {drop.cause}")
-    areas, masks = (
-        [ground.Region(shape, labels.crs) for shape in repair_shapes(shapes)]
-        for shapes in (drawn.areas, drawn.masks)
-    )
+    if (is_point := labels.area == 0).any():
+        labels = labels.with_columns(point_only=is_point | labels.columns.get("point_only", False))
+    areas, masks = (ground.as_regions(drawn.of_kind(kind), labels.crs) for kind in ("area", "mask"))
+    checked = record.scenes if record and any(area.scene for area in areas) else ()
+    tiles = ground.tiles_of(record.scenes if record else ())
     if within is not None:
         outlines = read_zones(within, in_pixels=labels.crs is None)
         areas += [ground.Region(shape, outlines.crs) for shape in outlines.shapes]
-    limits = [ground.Ground(areas)] if areas else []
-    limits += [ground.Ground(masks, is_excluded=True)] if masks else []
+    limits = [ground.Ground(areas, tiles, needs_names=True)] if areas else []
+    limits += [ground.Ground(masks, tiles, is_excluded=True)] if masks else []
     limits += ground.find_searched_ground(record, name, is_zones_only and not areas)
     if is_zones_only and not areas:
         message = f"{name} holds only the vehicles in its zones, so no other ground is scored."
         warnings.warn(message, DataWarning, stacklevel=4)
     gsd_m = None if labels.crs else gsd_m
-    return GroundTruth(labels, limits, gsd_m=gsd_m, is_zones_only=is_zones_only)
+    return GroundTruth(labels, limits, tiles, gsd_m, is_zones_only, checked)
 
 
 def _pick_images(

@@ -17,12 +17,15 @@ from skytally.boxes.geodesy import reproject
 from skytally.boxes.groups import Indices, rows_by_value
 from skytally.datasets import ImageInfo
 from skytally.datasets.rings import contains_points, from_rings
-from skytally.errors import DataWarning, InputError
+from skytally.errors import DataWarning, InputError, list_some
 from skytally.evaluation.alignment import check_one_date, image_names
 from skytally.evaluation.matching import Mask
 from skytally.files.image_names import match_image_names
 
 if TYPE_CHECKING:
+    import geopandas as gpd
+
+    from skytally.imagery.opening import SceneSource
     from skytally.results.record import SceneRecord, VehicleRecord
     from skytally.results.scene import SceneResult
 
@@ -45,16 +48,19 @@ class Ground:
     Attributes:
         regions: Their scenes count if the boxes or images name any; otherwise only the place does.
         is_excluded: Scoring is limited to what lies outside it.
+        needs_names: It holds for the named scenes alone, as ground that was checked on one date
+            does. The place is then enough only for a single scene and boxes that name none.
     """
 
     regions: Sequence[Region]
     tiles: Tiles = field(default_factory=dict)
     is_excluded: bool = False
+    needs_names: bool = False
 
     def holds(self, boxes: Detections) -> Mask:
         """Which boxes have their centre on the ground that is scored."""
         names, centres, inside = image_names(boxes), boxes.centres, np.zeros(len(boxes), bool)
-        rows_of = {"": np.arange(len(boxes))} if names is None else rows_by_value(names)
+        rows_of = rows_by_value(np.full(len(boxes), "") if names is None else names)
         for rows, regions in zip(rows_of.values(), self._regions_of([*rows_of], {}), strict=True):
             for shape, crs, _ in regions:
                 if len(rows) and (crs is None) != (boxes.crs is None):
@@ -81,6 +87,11 @@ class Ground:
         """The regions that apply to each of these scenes."""
         scenes = [scene for scene in self._by_scene if scene]
         if not (pairs := _pair_scenes(scenes, names, {**self.tiles, **tiles})):
+            if self.needs_names and scenes and names and (len(scenes) > 1 or any(names)):
+                raise InputError(
+                    f"The labelled areas are of {list_some(scenes)}, and the scenes or boxes have "
+                    "no such name. Use those scenes, with their names in a `scene` column."
+                )
             return [self._anywhere] * len(names)
         regions = [[*self._by_scene.get("", ())] for _ in names]
         for scene, position in pairs:
@@ -101,6 +112,48 @@ def _unite(regions: Sequence[Region]) -> list[Region]:
     """One region for each CRS."""
     frames = {region.crs for region in regions}
     return [Region(shapely.union_all([r.shape for r in regions if r.crs == f]), f) for f in frames]
+
+
+def as_regions(features: gpd.GeoDataFrame, crs: str | None) -> list[Region]:
+    """Polygons of a label file, each for the scene that it names."""
+    from skytally.files.tables import as_text
+    from skytally.zones.zones import repair_shapes
+
+    scenes = as_text(features.reindex(columns=["scene"])["scene"])
+    shapes = repair_shapes(features.geometry.to_numpy())
+    return [Region(shape, crs, scene) for shape, scene in zip(shapes, scenes, strict=True)]
+
+
+def check_same_pixels(checked: Sequence[SceneRecord], sources: Sequence[SceneSource]) -> None:
+    """Refuse a scene that has only its name in common with one that was checked."""
+    from skytally.imagery.grid import Rect
+    from skytally.imagery.opening import open_scene
+
+    for i, j in _pair_scenes([s.name for s in checked], [s.name for s in sources], {}):
+        with open_scene(sources[j]) as scene:
+            is_comparable = checked[i].lies_at((scene.width, scene.height), scene.footprint)
+            samples = checked[i].samples if is_comparable else ()
+            if not all(each.matches(scene.sample(Rect(*each.rect))) for each in samples):
+                raise _other_imagery(scene.name)
+
+
+def check_same_records(checked: Sequence[SceneRecord], scenes: Sequence[SceneRecord]) -> None:
+    """`check_same_pixels` without the imagery: by dates, and by samples that both records hold."""
+    from skytally.imagery.dates import dates_agree
+
+    for i, j in _pair_scenes([s.name for s in checked], [s.name for s in scenes], {}):
+        ours, theirs = checked[i], scenes[j]
+        means = {s.rect: np.frombuffer(s.means, "<f4") for s in theirs.samples}
+        shared = [s for s in ours.samples if s.rect in means and ours.size == theirs.size]
+        is_other_date = ours.date and theirs.date and not dates_agree(ours.date, theirs.date)
+        if is_other_date or not all(each.matches(means[each.rect]) for each in shared):
+            raise _other_imagery(theirs.name)
+
+
+def _other_imagery(scene: str) -> InputError:
+    return InputError(
+        f"The labels of {scene} were made on other imagery with that name. Use that imagery."
+    )
 
 
 def find_searched_ground(record: VehicleRecord | None, source: str, needed: bool) -> list[Ground]:
@@ -160,6 +213,17 @@ def fill_scene_names(boxes: Detections, record: VehicleRecord | None, source: st
         own[here] = name
     names[is_blank] = own
     return boxes.with_columns(scene=names)
+
+
+def respell_scenes(boxes: Detections, known: Sequence[str], tiles: Tiles) -> Detections:
+    """Call each box's scene what the labels call it, such as `lot` for `lot.tif`."""
+    if (column := image_names(boxes)) is None:
+        return boxes
+    rows_of, column = rows_by_value(column), column.astype(object)
+    names = list(rows_of)
+    for name, position in _pair_scenes(names, known, tiles):
+        column[rows_of[names[name]]] = known[position]
+    return boxes.with_columns(**{"image" if "image" in boxes.columns else "scene": column})
 
 
 def outline_labelled(image: ImageInfo) -> shapely.Geometry:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skytally.boxes import Detections
+from skytally.boxes.detections import Floats
 from skytally.datasets import ImageInfo, map_classes
 from skytally.datasets.formats.predictions import is_in_pixels, read_predictions
 from skytally.datasets.images import image_positions, read_header
 from skytally.datasets.read import open_source
-from skytally.errors import DataWarning, InputError
-from skytally.evaluation.alignment import check_one_date
+from skytally.errors import InputError, list_some
+from skytally.evaluation.alignment import check_one_date, image_names
 from skytally.evaluation.box_metrics import BoxScores
 from skytally.evaluation.ground_truth import GroundTruth
 from skytally.files.inputs import IMAGE_SUFFIXES
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from skytally.results.record import VehicleRecord
 
 _MOST_OUTSIDE = 0.25
+_SURE_SCORE = 0.25
 
 
 def name_models(sources: Any, fallback: str) -> dict[str, Any]:
@@ -95,21 +96,26 @@ def score_predictions(
         found[name], record = _load(name, source, truth, images)
         if record:
             records[name] = record
+        if not truth.dataset:
+            found[name] = _name_as_labels(found[name], truth)
         confs[name] = ((record and record.conf) or 0.0) if options.conf is None else options.conf
     if (dataset := truth.dataset) and len(dataset.splits) > 1 and any(map(len, found.values())):
         seen = {name for part in found.values() for name in set(part.columns["image"])}
         splits = {image.split for image in dataset.images if image.name in seen}
         truth = GroundTruth(dataset.keep_images([i.split in splits for i in dataset.images]))
+    outlined = [name for name, r in records.items() if any(s.footprint for s in r.scenes)]
     for name, record in records.items():
         truth = truth.limit_to_searched(record, name, is_outlined=options.within is not None)
     found = {name: truth.keep_scored(part) for name, part in found.items()}
     match = truth.choose_match(options.match, list(found.values()))
     scores = _score_alike(truth, found, confs, match, options)
     for name, part in found.items():
-        if len(scores[name].classes) > 1:
+        if len(scores[name].classes) > 1 and options.one_class is None:
             _check_classes(name, truth.labels, part)
         if not truth.dataset:
-            _check_same_ground(name, truth.labels, part, scores[name], is_outlined)
+            _check_same_ground(name, truth.labels, part, scores[name])
+            if not is_outlined:
+                _check_extents(name, truth.labels, part, is_searched_known=name in outlined)
     return truth.labels_for(match), found, scores
 
 
@@ -145,6 +151,14 @@ def _load(
         len(boxes) - placed, f"boxes of {name} are in no image of {truth.dataset.name}"
     )
     return Detections.concat(parts), record
+
+
+def _name_as_labels(found: Detections, truth: GroundTruth) -> Detections:
+    from skytally.evaluation.labelled_ground import respell_scenes
+
+    if (names := image_names(truth.all_labels)) is None:
+        return found
+    return respell_scenes(found, list(dict.fromkeys(names)), truth.tiles)
 
 
 def _read_pixel_file(path: Path, truth: GroundTruth, images: Sequence[ImageInfo]) -> Detections:
@@ -188,19 +202,16 @@ def _score_alike(
 def _check_classes(name: str, labels: Detections, found: Detections) -> None:
     """`large` against `Bus` and `Truck` is all false and missed, through no fault of the model."""
     known, given = ({kind.casefold() for kind in side.classes} for side in (labels, found))
-    if known - given and given - known:
-        warnings.warn(
-            f"{name} has the classes {', '.join(sorted(given - known))}, which cannot match the "
-            f"labels' {', '.join(sorted(known - given)[:9])}. Use --class-map or --one-class.",
-            DataWarning,
-            stacklevel=5,
+    unknown = {kind.casefold() for kind in set(found.class_name)} - known
+    if unknown and (unfound := {kind.casefold() for kind in set(labels.class_name)} - given):
+        raise InputError(
+            f"{name} has the classes {list_some(sorted(unknown))}, which cannot match the labels' "
+            f"{list_some(sorted(unfound))}. Rename them (in a dataset, with --class-map), or "
+            "pass --one-class."
         )
 
 
-def _check_same_ground(
-    name: str, labels: Detections, found: Detections, scores: BoxScores, is_outlined: bool
-) -> None:
-    """Vector files of other programs do not say what ground they cover, so extents must tell."""
+def _check_same_ground(name: str, labels: Detections, found: Detections, scores: BoxScores) -> None:
     check_one_date(found, name, labels)
     check_one_date(labels, "The truth", found)
     if scores.lie_apart:
@@ -208,15 +219,23 @@ def _check_same_ground(
             f"The boxes of {name} lie nowhere near the labels. Check that both are of the same "
             "scenes, and their CRS."
         )
-    if min(len(labels), len(found)) < 20 or is_outlined:
+
+
+def _check_extents(
+    name: str, labels: Detections, found: Detections, is_searched_known: bool
+) -> None:
+    """Vector files of other programs do not say what ground they cover, so extents must tell."""
+    if min(len(labels), len(found)) < 20:
         return
-    a, b = labels.centres, found.to_crs(labels.crs).centres
-    for own, other, what, remedy in (
-        (a, b, f"labels lie outside the extent of {name}", "name its scenes with --images"),
-        (b, a, f"boxes of {name} lie outside the labels' extent", "outline it with --within"),
-    ):
-        margin = np.ptp(other, axis=0) / 10
-        outside = ((own < other.min(0) - margin) | (own > other.max(0) + margin)).any(1).mean()
-        if outside > _MOST_OUTSIDE:
-            message = f"{outside:.0%} of the {what}. If it covers less ground, {remedy}."
-            warnings.warn(message, DataWarning, stacklevel=5)
+
+    def share_outside(points: Floats, others: Floats) -> float:
+        margin = np.ptp(others, axis=0) / 10
+        is_outside = (points < others.min(0) - margin) | (points > others.max(0) + margin)
+        return is_outside.any(1).sum() / max(len(points), 1)
+
+    labelled, predicted = labels.centres, found.to_crs(labels.crs).centres
+    remedy = "Say what to score: name the scenes with --images, or outline it with --within."
+    if (share := share_outside(predicted[found.score >= _SURE_SCORE], labelled)) > _MOST_OUTSIDE:
+        raise InputError(f"{share:.0%} of the boxes of {name} lie beyond the labels. {remedy}")
+    if not is_searched_known and (share := share_outside(labelled, predicted)) > _MOST_OUTSIDE:
+        raise InputError(f"{share:.0%} of the labels lie beyond the boxes of {name}. {remedy}")
