@@ -16,7 +16,6 @@ from evaluation.coco_oracle import disturbed, expected, pycocotools
 
 from skytally.api.evaluate_boxes import evaluate_boxes
 from skytally.boxes import Detections
-from skytally.errors import DataWarning
 from skytally.evaluation.predictions import name_models
 from skytally.files.vehicles import read_detections
 from skytally.results.vehicles import to_geodataframe, write_detections
@@ -177,8 +176,8 @@ def test_clicked_points_match_by_distance(run, tmp_path):
 def test_only_labelled_ground_is_scored():
     labels, found = to_geodataframe(on_map(CARS[:20])), on_map(CARS)
     first_row = shapely.box(*on_map([[0, 0, 512, 18]]).xyxy[0])
-    with pytest.warns(DataWarning, match="92% of the boxes.*--within"):
-        assert evaluate_boxes(labels, found).metrics["predictions"].false_positives == 230
+    with pytest.raises(InputError, match="92% of the boxes.*--within"):
+        evaluate_boxes(labels, found)
     within = evaluate_boxes(labels, found, within=gpd.GeoSeries([first_row], crs=UTM))
     assert within.metrics["predictions"].f1 == 1
     labels.loc[20] = {"class": "Area", "score": 1, "geometry": first_row}

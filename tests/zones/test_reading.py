@@ -56,6 +56,16 @@ def test_a_true_hectare_anywhere(longitude, latitude, epsg):
     assert read_zones(hectare).area_m2 == pytest.approx([10_000], rel=1e-4)
 
 
+@pytest.mark.parametrize("turns", [(-1, -1), (1, 0), (2, -2)])
+def test_zones_drawn_on_a_web_maps_other_worlds(tmp_path, turns):
+    lots = LOTS.to_crs(4326)
+    moved = [
+        shapely.affinity.translate(s, 360 * n) for s, n in zip(lots.geometry, turns, strict=True)
+    ]
+    (path := tmp_path / "lots.geojson").write_text(lots.set_geometry(moved).to_json())
+    assert shapely.equals_exact(read_zones(path).shapes, lots.geometry.to_numpy(), 1e-9).all()
+
+
 def test_odd_outlines_are_read():
     bow_tie = [(0, 0, 5), (20, 20, 5), (20, 0, 5), (0, 20, 5)]
     shapes = [shapely.Polygon(np.add(bow_tie, [EAST, NORTH, 0])), box_m(0, 0, 9, 9).centroid, None]

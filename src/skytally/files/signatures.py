@@ -21,6 +21,8 @@ _CONTENT = {
     r".*\.fgb": _LAYER + rb"|heading_deg.{1,99}width_m.{1,99}length_m.{1,99}score",
     r".*\.(geo)?json": rb'\A\{\n"type": "FeatureCollection",[^[]*"features": \[\s*\]\s*\}\s*\Z',
     r".*\.json": _DATASET,
+    r".*\.coco\.json": rb'\A\[(\]|\{"image_id":.{1,999}"category_name":)',
+    r".*\.zip": rb"written by skytally\Z",
     r".*": rb'(?s)\A\{\s*"format_version": ?\d+,.{0,2000}"(interval|arch|job|identity)":',
     r"report\.html": "(?s)\\A.{1,400} · skytally</title>".encode(),
     r"zones\.csv": rb"\A(\xef\xbb\xbf)?scene,date,zone,count,.*,status,gsd_m,model",

@@ -158,8 +158,24 @@ def _read_wkt_table(file: Path) -> gpd.GeoDataFrame:
 
 
 def fits_degrees(frame: gpd.GeoDataFrame) -> bool:
-    """Whether its coordinates could be longitude and latitude."""
-    return not (np.abs(frame.total_bounds) > [360, 90, 360, 90]).any()
+    """Whether its coordinates could be longitude and latitude. If its CRS says that they are,
+    they may lie on one of the copies of the world that a web map shows side by side."""
+    east = 900 if frame.crs is not None and frame.crs.is_geographic else 360
+    return not (np.abs(frame.total_bounds) > [east, 90, east, 90]).any()
+
+
+def _unwrap_longitudes(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Move each feature to the middle copy of the world. One at the antimeridian stays."""
+    shapes = frame.geometry.to_numpy()
+    middle = shapely.bounds(shapes)[:, ::2].mean(1)
+    turns = np.where(np.abs(middle) > 181, np.round(middle / 360), 0)
+    if not turns.any():
+        return frame
+    shapes = shapely.force_2d(shapes)
+    points, owner = shapely.get_coordinates(shapes, return_index=True)
+    points[:, 0] -= 360 * turns[owner]
+    moved = gpd.GeoSeries(shapely.set_coordinates(shapes, points), frame.index, frame.crs)
+    return frame.assign(**{frame.geometry.name: moved})
 
 
 def ensure_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gpd.GeoDataFrame:
@@ -171,10 +187,10 @@ def ensure_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None = None) -> gp
             return frame.set_crs(crs, allow_override=True)
         except RuntimeError as error:
             raise InputError(f"{crs!r} is not a CRS. Give one such as EPSG:32611.") from error
-    if frame.crs is not None and (fits_degrees(frame) or not frame.crs.is_geographic):
+    if frame.crs is not None and not frame.crs.is_geographic:
         return frame
     if fits_degrees(frame):
-        return frame.set_crs(WGS84)
+        return _unwrap_longitudes(frame.set_crs(WGS84) if frame.crs is None else frame)
     x, y = frame.total_bounds[:2]
     raise InputError(
         f"{name} has coordinates such as ({x:.6g}, {y:.6g}), which are not longitude and latitude, "
