@@ -90,7 +90,7 @@ def write_car_finder(path, gsd_m):
     class Network(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.inner = load_network(SHIPPED.with_suffix(".safetensors"))
+            self.inner = load_network(SHIPPED["builtin"].with_suffix(".safetensors"))
 
         def forward(self, image):
             image = functional.interpolate(image, scale_factor=zoom, mode="bilinear")

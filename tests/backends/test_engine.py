@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import skytally
+from skytally.detectors.builtin.detector import cool_down
 from skytally.detectors.builtin.model import SHIPPED
 from skytally.detectors.engine import ov
 from skytally.errors import ModelError
@@ -45,7 +46,7 @@ def cases(tmp_path_factory, park):
     lot = write_scene(folder / "lot.tif", park.photograph()[:200, :300])
     spots = write_scene(folder / "spots.tif", picture(crowd(40)))
     given = {
-        "builtin": (lot, shutil.copy(SHIPPED, folder)),  # the shipped file itself stays compiled
+        "builtin": (lot, shutil.copy(SHIPPED["builtin"], folder)),  # the original stays compiled
         "export": (spots, write_onnx(folder / "m.onnx", "columns", task="detect")),
         "checkpoint": (spots, write_checkpoint(folder / "m.pt")),
     }
@@ -87,6 +88,24 @@ def test_without_a_second_runtime_floating_point_is_used(cases, monkeypatch):
     monkeypatch.setattr("cv2.getVersionMajor", lambda: 4)
     monkeypatch.setattr(ov, "Core", broken_core("blind"))
     assert count_vehicles(*arguments) == pytest.approx(vehicles, abs=1)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_model_is_checked_without_a_second_runtime(cases, monkeypatch, name):
+    monkeypatch.setattr("cv2.getVersionMajor", lambda: 4)
+    for core, mode in (ov.Core, None), (broken_core("blind"), "NO"):
+        modes = []
+
+        class Core(core):
+            def compile_model(self, model, device, settings, modes=modes):
+                modes.append(settings.get("LP_TRANSFORMS_MODE"))
+                return super().compile_model(model, device, settings)
+
+        monkeypatch.setattr(ov, "Core", Core)
+        cool_down()
+        assert count_vehicles(cases["builtin"][0][0], name) >= 40
+        assert modes[-1] == mode
+    cool_down()
 
 
 def test_a_model_that_finds_nothing_is_not_taken_for_a_wrong_engine(cases, tmp_path, park):

@@ -82,7 +82,7 @@ def test_a_version_1_file_fills_the_table(tmp_path):
         ("[]", "not a calibration"),
         (json.dumps(VERSION_1).replace("0.1", "-0.1"), "not a calibration"),
         (json.dumps(VERSION_1).replace("0.1", "NaN"), "not a calibration"),
-        ('{"format_version": 2}', "Upgrade skytally"),
+        ('{"format_version": 3}', "Upgrade skytally"),
     ],
 )
 def test_other_files_are_refused(tmp_path, content, message):
@@ -91,15 +91,26 @@ def test_other_files_are_refused(tmp_path, content, message):
         Calibration.read(tmp_path / "c.json")
 
 
+@pytest.mark.parametrize("model", ["builtin", "open"])
 @pytest.mark.parametrize("quality", ["fast", "best"])
-def test_the_shipped_weights_have_a_calibration(quality):
-    """If this fails, the weights have changed: refit as docs/calibration.md shows."""
-    assert shipped(quality=quality).model == "builtin"
+def test_the_shipped_weights_have_a_calibration(model, quality):
+    """If this fails, the weights have changed: refit with models/rebuild.py."""
+    assert shipped(model=model, quality=quality).model == model
+
+
+def test_a_calibration_for_the_weights_of_0_2_0_names_the_upgrade_step(tmp_path):
+    digest = "4283d70d755d713a9f4792174bfcbbde484077dd5693ee0ef27fc375ff2152ac"
+    setup = {"model": f"sha256:{digest}"}
+    (tmp_path / "c.json").write_text(json.dumps(VERSION_1 | {"setup": setup}))
+    old = Calibration.read(tmp_path / "c.json")
+    assert choose_calibration(old, setup, None) is old
+    with pytest.raises(InputError, match="0.2.0.*builtin.onnx as --model.*calibrate"):
+        choose_calibration(old, load_models(ModelOptions()).describe_setup(), None)
 
 
 def test_other_settings_have_none():
     assert shipped(conf=0.3) is None
-    assert shipped(classes="car") is None
+    assert shipped(model_gsd_m=0.4) is None
     assert shipped(model=["builtin", "builtin"]) is None
 
 
@@ -110,6 +121,7 @@ def test_shipped_intervals_hold_the_count_and_widen_with_pixel_size(vehicles, un
     assert (low >= 0).all() and (low <= vehicles).all() and (high > vehicles).all()
     fine, sharp, coarse = high - low
     assert fine == sharp < coarse
+    assert shipped().interval.bounds(zones.assign(legibility=0.55, area_m2=3000))[1][0] > high[0]
 
 
 def test_margins_are_the_quantile_regression_of_scikit_learn():

@@ -17,7 +17,7 @@ from skytally.detectors.engine import Engine
 from skytally.errors import ModelError
 from skytally.imagery.synthetic import draw_car_park
 
-WEIGHTS = SHIPPED.with_suffix(".safetensors")
+WEIGHTS = SHIPPED["builtin"].with_suffix(".safetensors")
 
 
 def float_head(batch):
@@ -57,9 +57,19 @@ def test_two_peaks_on_one_lorry_are_one_vehicle_and_side_by_side_are_two():
     assert (count(77, 61), count(61, 69)) == (1, 2)
 
 
+def test_a_weak_peak_counts_beside_a_sure_one_and_not_alone():
+    def count(x):
+        sure, weak = head_showing(11, 61, 15, 6, 1.5, False), head_showing(x, 61, 15, 6, 1.5, False)
+        weak[:4] -= 2.4  # a score of 0.45
+        return len(decode(np.maximum(sure, weak), ModelInfo(lone_penalty=1), 0.35))
+
+    assert (count(21), count(111)) == (2, 1)
+
+
 @pytest.mark.parametrize("fresh", [False, True], ids=["shipped", "fresh"])
 def test_int8_export_finds_what_the_float_weights_find(tmp_path, fresh):
-    batch, info, path = pad_batch([draw_car_park(3).photograph()]), read_info(WEIGHTS), SHIPPED
+    batch, info = pad_batch([draw_car_park(3).photograph()]), read_info(WEIGHTS)
+    path = SHIPPED["builtin"]
     if fresh:
         path = tmp_path / "model.onnx"
         export_int8(load_network(WEIGHTS), pad_batch([draw_car_park(4).photograph()]), info, path)
@@ -77,7 +87,7 @@ def test_int8_export_finds_what_the_float_weights_find(tmp_path, fresh):
 @pytest.mark.parametrize("views", [2, 4, 8])
 def test_views_agree_on_headings_and_places(views):
     park = draw_car_park(3)
-    engine, truth = Engine(SHIPPED), park.vehicles.xywhr
+    engine, truth = Engine(SHIPPED["builtin"]), park.vehicles.xywhr
     head = average_views(lambda batch: engine(batch)[0], pad_batch([park.photograph()]), views)
     found = decode(head[0], ModelInfo(), 0.5).xywhr
     apart_m = np.linalg.norm(found[:, None, :2] * 0.3 - truth[:, :2], axis=2)
@@ -85,8 +95,9 @@ def test_views_agree_on_headings_and_places(views):
     assert np.quantile(np.abs(np.sin(found[:, 4] - truth[apart_m.argmin(1), 4])), 0.9) < 0.15
 
 
-def test_shipped_files_fit_in_5_mb():
-    assert SHIPPED.stat().st_size + WEIGHTS.stat().st_size < 5e6
+@pytest.mark.parametrize("path", SHIPPED.values(), ids=SHIPPED)
+def test_a_shipped_model_fits_in_5_mb(path):
+    assert sum(file.stat().st_size for file in path.parent.glob(f"{path.stem}.*")) < 5e6
 
 
 def test_other_files_are_not_weights(tmp_path):

@@ -56,8 +56,8 @@ def calibrate(
     Args:
         scenes: As `count` takes them.
         zones: Five or more, with the true counts in a `reference` column.
-        truth: The labels of three or more scenes. The interval is then fitted to zones cut from
-            them at random, by `seed`; the threshold stays, and `zones` only check the result.
+        truth: Labels or corrections. The interval is then fitted to zones cut from their ground,
+            at random by `seed`; the threshold stays, and `zones` only check the result.
         options: Those below. With `conf`, only the interval is fitted.
     """
     check_keywords(options, ImageryOptions, ModelOptions, RunOptions)
@@ -74,6 +74,8 @@ def calibrate(
     models, conf, errors = load_models(settings), settings.conf, None
     sources = list_scenes(scenes, imagery, lots and gpd.GeoSeries(lots.shapes, crs=lots.crs))
     sources = sources if imagery.mosaic else models.split_mosaics(sources)
+    if labels:
+        labels.check_imagery(sources)
     run = RunOptions.pick(options), Search(None if labels else lots, survey=True)
 
     # Other fusions change the scores, so a threshold after them is not the models' own.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ _USUAL_SPREAD = 0.3
 """In those units. It counts as one more zone, so that a few exact counts claim no certainty."""
 _MOST_FOLDS = 10
 _ZONES_PER_SCENE, _MOST_CUT_ZONES = 1000, 20_000
-_SMALLEST_M2, _LONGEST_RATIO = 200, 4
+_SMALLEST_M2, _LONGEST_RATIO, _SQUARE_M = 200, 4, 30
 _LOT_SHARE, _LARGEST_LOT_M = 0.7, 150
 _SIZES = {"0": (0, 0), "1 to 14": (1, 14), "15 to 99": (15, 99), "100 or more": (100, np.inf)}
 
@@ -60,7 +61,7 @@ def check_enough_zones(zones: int) -> None:
     if zones < FEWEST_ZONES:
         raise InputError(
             f"Calibrating needs at least {FEWEST_ZONES} zones that are imaged and have a "
-            f"`reference`, and there are {zones}. Count {FEWEST_ZONES - zones} more."
+            f"`reference` or labels, and there are {zones}. Count {FEWEST_ZONES - zones} more."
         )
 
 
@@ -161,19 +162,27 @@ def fit_to_labels(
 
     If the model has several classes and the labels have each of them, each gets an interval too.
     """
-    cut = _count_cut_zones(scenes, truth, np.random.default_rng(seed))
+    if np.count_nonzero(shapely.area(outline_scored(truth))) < FEWEST_SCENES:
+        # No scene can be left out, so the zones must not overlap: each is left out in turn.
+        squares = _count_cut_zones(scenes, truth, lambda outline, _: cut_squares(outline))
+        check_enough_zones(len(squares))
+        interval, checks = fit_to_few(squares)
+        return interval, {}, checks
+    random = np.random.default_rng(seed)
+    each = min(_ZONES_PER_SCENE, _MOST_CUT_ZONES // len(scenes) + 1)
+    cut = _count_cut_zones(scenes, truth, lambda *ground: cut_zones(*ground, each, random))
     tests = {"cut zones": cut}
     tests |= {f"cut zones that count {k}": cut[cut["count"].between(*v)] for k, v in _SIZES.items()}
     tests |= {} if given is None else {"the zones given": given}
     lowest = np.array([min(scene.vehicles.score.min(initial=1) for scene in scenes)])
     unit = float(f"{weigh_low_score(lowest)[0]:.3g}")
-    checks, classes, by_class = [check_by_scene(cut, unit, tests)], scenes[0].vehicles.classes, {}
+    tables, classes, by_class = [check_by_scene(cut, unit, tests)], scenes[0].vehicles.classes, {}
     if len(classes) > 1 and all(cut[f"reference_{name}"].any() for name in classes):
         for name in classes:
             own = select_class(cut, name)
             by_class[name] = fit_to_many(own, unit)
-            checks.append(check_by_scene(own, unit, {f"cut zones, {name} alone": own}))
-    return fit_to_many(cut, unit), by_class, pd.concat(checks, ignore_index=True)
+            tables.append(check_by_scene(own, unit, {f"cut zones, {name} alone": own}))
+    return fit_to_many(cut, unit), by_class, pd.concat(tables, ignore_index=True)
 
 
 def cut_zones(
@@ -200,10 +209,27 @@ def cut_zones(
     return shapes[shapely.area(shapes) >= _SMALLEST_M2 / 2]
 
 
+def cut_squares(outline: shapely.Geometry) -> Shapes:
+    """The pieces into which a grid cuts `outline`, in metres."""
+    parts = shapely.get_parts(outline)
+    side = max(_SQUARE_M, np.sqrt(outline.area / _ZONES_PER_SCENE))
+    cells = {
+        (x, y)
+        for x0, y0, x1, y1 in (shapely.bounds(parts) // side).astype(int)
+        for x, y in product(range(x0, x1 + 1), range(y0, y1 + 1))
+    }
+    x, y = np.array(sorted(cells)).T * side
+    shapes = shapely.intersection(shapely.box(x, y, x + side, y + side), outline)
+    return shapes[shapely.area(shapes) >= _SMALLEST_M2 / 2]
+
+
 def _count_cut_zones(
-    scenes: Sequence[SceneResult], truth: GroundTruth, random: np.random.Generator
+    scenes: Sequence[SceneResult],
+    truth: GroundTruth,
+    cut: Callable[[shapely.Geometry, Floats], Shapes],
 ) -> pd.DataFrame:
-    parts, each = [], min(_ZONES_PER_SCENE, _MOST_CUT_ZONES // len(scenes) + 1)
+    """`cut` makes zones from a scene's labelled ground and its labels' centres, in metres."""
+    parts = []
     labelled = zip(scenes, truth.images, outline_scored(truth), strict=True)
     for scene, image, outline in sorted(labelled, key=lambda row: row[0].name):
         if image.crs is None:
@@ -215,7 +241,7 @@ def _count_cut_zones(
         dense = np.array([shapely.segmentize(outline, outline.length / 16)])
         outline = shapely.make_valid(reproject_shapes(dense, image.crs, crs)[0])
         labels = truth.labels_on_map(image)
-        in_metres = cut_zones(outline, labels.to_crs(crs).centres, each, random)
+        in_metres = cut(outline, labels.to_crs(crs).centres)
         shapes = reproject_shapes(in_metres, crs, image.crs)
         label, zone = _pair_with_every_zone(labels, shapes)
         references = {
@@ -230,14 +256,9 @@ def _count_cut_zones(
             gsd_m=round(scene.gsd_m, 3),
         )
         parts += [rows] if len(rows) else []
-    if len(parts) < FEWEST_SCENES:
-        raise InputError(
-            f"--truth needs at least {FEWEST_SCENES} scenes with labelled ground, so that each can "
-            f"be left out in turn, and there are {len(parts)}. Add scenes, or use --zones alone."
-        )
-    if not (cut := pd.concat(parts, ignore_index=True))["reference"].any():
+    if not any(rows["reference"].any() for rows in parts):
         raise InputError("No labelled vehicle lies in any scene. Check the CRS of --truth.")
-    return cut
+    return pd.concat(parts, ignore_index=True)
 
 
 def _pair_with_every_zone(boxes: Detections, shapes: Shapes) -> tuple[Indices, Indices]:
