@@ -16,6 +16,7 @@ from evaluation.coco_oracle import disturbed, expected, pycocotools
 
 from skytally.api.evaluate_boxes import evaluate_boxes
 from skytally.boxes import Detections
+from skytally.errors import InputError
 from skytally.evaluation.predictions import name_models
 from skytally.files.vehicles import read_detections
 from skytally.results.vehicles import to_geodataframe, write_detections

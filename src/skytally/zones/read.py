@@ -76,7 +76,8 @@ def read_zones(
     label, frame = parts[0] if len(parts) == 1 else _join_frames(parts, field, crs, in_pixels)
     if not 0 < len(frame) <= MAX_ZONES:
         raise InputError(f"{label} holds {len(frame):,} zones. Give from 1 to {MAX_ZONES:,}.")
-    own_crs = None if in_pixels else ensure_crs(frame, label, crs).crs.to_wkt()
+    frame = frame if in_pixels else ensure_crs(frame, label, crs)
+    own_crs = None if in_pixels else frame.crs.to_wkt()
     columns = lift_tags(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
     keys = {column_key(name): name for name in reversed(columns.columns)}
     shapes = _flatten_collections(shapely.force_2d(frame.geometry.to_numpy()))
