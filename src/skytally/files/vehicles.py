@@ -15,7 +15,7 @@ from skytally.files.tables import column_key, parse_numbers
 from skytally.files.vectors import ensure_crs, read_vector
 from skytally.options import PathLike
 
-CLASS_FIELDS = ("class", "class_name", "category", "label")
+CLASS_FIELDS = ("class", "class_name", "classname", "category", "label", "classvalue")
 _UNDEFINED_CRS = ("undefined", "unknown")
 
 
@@ -48,6 +48,8 @@ def from_geodataframe(frame: gpd.GeoDataFrame, name: str = "The GeoDataFrame") -
             raise InputError(
                 f"{name} has the {key} {given[np.isnan(score)].iloc[0]!r}. Give a number."
             )
+        if key == "confidence" and 1 < score.max(initial=0) <= 100:  # a percentage, as ArcGIS gives
+            score = np.where(blank, 1, score / 100)
         if ((score < 0) | (score > 1)).any():
             raise InputError(f"{name} has a {key} of {score.max():g}. Scores run from 0 to 1.")
     ids, classes = np.zeros(len(frame), int), ["vehicle"]
