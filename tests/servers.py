@@ -52,6 +52,10 @@ class FileServer:
         """
         self._control(how=how, times=times, after=after, every=every, only=only, turn=0)
 
+    def require_signature(self, signature):
+        """Answer for a GeoTIFF as Azure does: 409 without `?sig=`, and 403 with any other."""
+        self._control(signature=signature)
+
     def reset(self):
         self._control(bytes_sent=0, requests=[], failures=0)
 
@@ -131,6 +135,8 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif self.fault not in (None, "cut"):
             self.send(int(self.fault), b"Not now")
+        elif ".tif" in name and STATE.get("signature") not in (None, query.get("sig")):
+            self.send(403 if "sig" in query else 409, b"Not signed")
         elif STATE["items"] is not None and name in ("", "search"):
             root = f"http://{self.headers['Host']}/{prefix}/"
             document = self.search(root, query) if name else self.landing_page(root)

@@ -18,14 +18,22 @@ from typing import Any, TypeVar
 from skytally.errors import ModelError, require
 from skytally.options import check_device_name
 
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (
+    ["cpu.max"],
+    *([f"{v1}/cpu.cfs_quota_us", f"{v1}/cpu.cfs_period_us"] for v1 in ("cpu", "cpu,cpuacct")),
+)
+
 
 @cache
 def usable_cores() -> int:
     """The CPU cores that this process may run on, and that its container may use."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(allowed or 1, -(-quota // period))
+    for files in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # no such file, or the quota is `max`
+            quota, period = map(int, " ".join((_CGROUP / f).read_text() for f in files).split())
+            if quota > 0:
+                return min(allowed or 1, -(-quota // period))
     return allowed or 1
 
 

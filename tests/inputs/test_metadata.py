@@ -106,7 +106,10 @@ def test_a_stac_item_beside_the_file_wins(tmp_path, key, name):
     assert found == Metadata("2020-06-01T10:00:00+00:00", 0, 0.5, 14.4, (2, 3, 4))
 
 
-@pytest.mark.parametrize(("end", "date"), [("2020-06-20", "2020-06"), ("2021-01-01", None)])
+@pytest.mark.parametrize(
+    ("end", "date"),
+    [("2020-06-20", "2020-06"), ("2021-01-01", "2020-06/2021-01"), ("2099-01-01", None)],
+)
 def test_a_stac_range_is_as_precise_as_its_ends_agree(end, date):
     times = {"start_datetime": "2020-06-01T00:00:00Z", "end_datetime": f"{end}T00:00:00Z"}
     assert stac_metadata(stac_item("a", "a.tif", when=None, **times)).date == date

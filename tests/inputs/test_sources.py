@@ -125,6 +125,8 @@ PAN = asset("pan", "pan")
             "/pan.tif",
         ),
         ({"ms": MS, "udm": asset("udm")}, "/ms.tif", (3, 2, 1), None),
+        ({"a": asset("a", gsd=2), "b": asset("b", gsd=0.1)}, "/b.tif", None, None),
+        ({"visual": asset("visual", gsd=2), "ms": {**MS, "gsd": 0.5}}, "/ms.tif", (3, 2, 1), None),
         ({"x": asset("x"), "y": asset("y", roles=["cloud"]), "z": "/z.png"}, "/x.tif", None, None),
     ],
 )

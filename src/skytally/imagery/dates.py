@@ -1,14 +1,17 @@
-"""Capture dates as ISO 8601 text, as precise as is known: `2018`, `2018-06`, a day, or a time."""
+"""Capture dates as ISO 8601 text, as precise as is known: `2018`, `2018-06`, a day, or a time.
+A survey that crosses New Year has its first and last month: `2015-11/2016-04`."""
 
 from __future__ import annotations
 
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, date, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from itertools import takewhile
+from typing import NamedTuple
 
-from skytally.errors import DataWarning
+from skytally.errors import DataWarning, InputError
 
 _MONTHS = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -53,6 +56,7 @@ _FOLDER_WORDS = re.compile(
     r"naip|ortho(photo)?s?|image(s|ry)|scenes?|aerial|satellite|survey|flight|year|date|masks?",
     re.I,
 )
+_LONGEST_SURVEY_YEARS = 4
 _NAIP = re.compile(r"(m_\d{7}_[ns][ew]_\d+_\w+?_\d{8})_\d{8}", re.I)  # then its processing date
 _NAIP_COUNTY = re.compile(r"ortho\w*_\d-\d_\w+_[a-z]{2}\d{3}(?=_\d{4})", re.I)
 
@@ -92,7 +96,8 @@ def parse_date(text: str) -> str | None:
             return datetime.fromisoformat(text.upper()).isoformat(timespec="seconds")
     except ValueError:
         pass
-    return text if _YEAR.fullmatch(text) else _only(_scan(text)[1], text)
+    is_whole = _YEAR.fullmatch(text) or re.fullmatch(r"(\d{4}-(0[1-9]|1[0-2])(/|$)){2}", text)
+    return text if is_whole else _only(_scan(text)[1], text)
 
 
 def common_date(dates: Sequence[str]) -> str | None:
@@ -102,17 +107,71 @@ def common_date(dates: Sequence[str]) -> str | None:
     return next((dates[0][:n] for n in (10, 7, 4) if len({one[:n] for one in dates}) == 1), None)
 
 
+def date_of_survey(start: str, end: str) -> str | None:
+    """The date of imagery that was taken between two others."""
+    is_span = 0 < int(end[:4]) - int(start[:4]) <= _LONGEST_SURVEY_YEARS
+    return f"{start[:7]}/{end[:7]}" if is_span else common_date([start, end])
+
+
+def day_of(text: str | None) -> str:
+    """A date without its time; nothing for none."""
+    return (text or "").partition("T")[0]
+
+
 def dates_agree(first: str | None, second: str | None) -> bool:
     """Whether both are known and can be one day, as `2018` and `2018-06-01` can."""
-    return bool(first and second and first[:10][: len(second)] == second[:10][: len(first)])
+    if not first or not second:
+        return False
+    return Period.of(day_of(first)).overlaps(Period.of(day_of(second)))
+
+
+class Period(NamedTuple):
+    """From one moment to another, both included."""
+
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def of(cls, text: str) -> Period:
+        """A date, or a range of two with `/`, of which either may be `..` or nothing."""
+        first, slash, last = (part.strip() for part in text.partition("/"))
+        last = last if slash else first
+        start = datetime.min.replace(tzinfo=UTC) if first in ("", "..") else _start_of_date(first)
+        if last in ("", ".."):
+            return cls(start, datetime.max.replace(tzinfo=UTC))
+        end = _start_of_date(last)
+        if days := {4: 366, 7: 31, 10: 1}.get(len(last)):  # to the start of the next such
+            end = _start_of_date((end + timedelta(days)).isoformat()[: len(last)])
+            end -= timedelta(microseconds=1)
+        return cls(start, end)
+
+    def overlaps(self, other: Period) -> bool:
+        return self.start <= other.end and other.start <= self.end
+
+
+def parse_period(dates: str) -> Period:
+    """The value of `--dates`."""
+    with suppress(ValueError, OverflowError):
+        if (period := Period.of(dates)).start <= period.end:
+            return period
+    raise InputError(
+        f"The dates {dates!r} are not understood. Write 2020, 2020-06-01 or 2018/2020-06."
+    )
 
 
 def middle_of_date(text: str) -> datetime:
-    """The middle of a date, to order it by. A time without an offset is taken as UTC."""
-    start = datetime.fromisoformat(text + "-01-01"[len(text) - 4 :])
-    start = start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)
+    """The middle of a date, to order it by."""
+    if "/" in text:
+        start, end = Period.of(text)
+        return start + (end - start) / 2
     middle = {4: {"month": 7, "day": 2}, 7: {"day": 15}, 10: {"hour": 12}}.get(len(text), {})
-    return start.replace(**middle)  # type: ignore[arg-type]
+    return _start_of_date(text).replace(**middle)  # type: ignore[arg-type]
+
+
+def _start_of_date(text: str) -> datetime:
+    """A time without an offset is taken as UTC."""
+    start = datetime.fromisoformat(text.upper() + "-01-01"[len(text) - 4 :])
+    return start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)
 
 
 def _scan(text: str) -> tuple[str, list[str]]:

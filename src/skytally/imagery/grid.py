@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 
 from skytally.boxes.detections import apply_affine
 from skytally.boxes.geodesy import ground_steps, reproject
+from skytally.errors import ImageryError
 
 Mask = NDArray[np.bool_]
+MAX_SIDE_PX = 2_000_000
 
 
 class Rect(NamedTuple):
@@ -96,6 +98,14 @@ class Grid:
 
     def to_pixels(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         return apply_affine(~self.transform, points)
+
+
+def check_scene_size(grid: Grid, name: str) -> None:
+    if max(grid.width, grid.height) > MAX_SIDE_PX:
+        raise ImageryError(
+            f"{name} is {grid.width:,} × {grid.height:,} px; the limit is {MAX_SIDE_PX:,} a side. "
+            "Split it."
+        )
 
 
 class PixelBlock(NamedTuple):

@@ -1,4 +1,4 @@
-"""A user's masks of ground that cannot be seen, such as cloud, and which scenes each is for.
+"""Masks of ground that cannot be seen, such as cloud, and which scenes a user's are for.
 
 A feature is for the scene and date in its `scene` and `date` fields. Failing those, a mask is for
 the scene and date in its file's name, and failing those for every scene. No mask has a say in what
@@ -12,21 +12,37 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 import shapely
 from affine import Affine
 
 from skytally.boxes.geodesy import reproject
-from skytally.errors import DataWarning, InputError, hide_secrets, list_some
+from skytally.errors import (
+    DataWarning,
+    ImageryError,
+    ImageryWarning,
+    InputError,
+    hide_secrets,
+    list_some,
+)
 from skytally.files.image_names import match_image_names, stem_of
 from skytally.files.inputs import SCENE_SUFFIXES, VECTOR_SUFFIXES
+from skytally.imagery.addresses import (
+    absolute_path,
+    file_path,
+    is_here,
+    is_remote,
+    read_sidecar,
+    stored_file,
+)
 from skytally.imagery.dates import (
     date_in_folders,
     date_in_name,
@@ -34,8 +50,9 @@ from skytally.imagery.dates import (
     parse_date,
     shared_folders,
 )
+from skytally.imagery.deliveries import MaskCoding, find_coding
 from skytally.imagery.grid import Grid, Mask, Rect, Regridded, convert_pixels
-from skytally.imagery.metadata import absolute_path, file_path
+from skytally.imagery.metadata import Metadata
 from skytally.imagery.raster import Raster, allow_plain_images
 from skytally.imagery.scene import CloudMask, Scene
 from skytally.options import as_list
@@ -48,17 +65,20 @@ _FOLDER_SUFFIXES = (*SCENE_SUFFIXES, *VECTOR_SUFFIXES, ".gml")
 
 
 class RasterMask:
-    """A value from 0.5 up hides the ground. The file stays closed until its scene is read."""
+    """A value from 0.5 up hides the ground, unless the mask has a vendor's coding. The file stays
+    closed until its scene is read."""
 
-    def __init__(self, href: str) -> None:
-        self._raster = raster = Raster(href)
+    def __init__(self, raster: Raster, coding: MaskCoding | None = None) -> None:
         raster.close()
-        if len(raster.bands) not in (1, 3):
+        href = raster.href
+        self._raster, self._coding = raster, coding or find_coding(file_path(href).name)
+        bands, count = self._coding.bands if self._coding else (1,), len(raster.bands)
+        if count < max(bands) or (not self._coding and count not in (1, 3)):
             raise InputError(
-                f"The mask {href} has {len(raster.bands)} bands. Keep the one that marks cloud: "
+                f"The mask {href} has {count} bands. Keep the one that marks cloud: "
                 "gdal_translate -b N IN.tif OUT.tif"
             )
-        raster.bands, raster.palette = (1,), None
+        raster.bands, raster.palette = bands, None
         self.name, self.files, self.crs = hide_secrets(href), raster.files, raster.grid.crs
         self.outlines = [shapely.Polygon(raster.grid.to_map(raster.grid.rect.corners))]
 
@@ -80,7 +100,11 @@ class RasterMask:
         if Rect.around(convert_pixels(rect.corners, grid, own)).clipped(own.rect).is_empty:
             return np.zeros((rect.height, rect.width), bool)
         values, valid = Regridded(self._raster, grid, smooth=False).read(rect)
-        return (np.abs(values[..., 0]) >= 0.5) & (True if valid is None else valid)
+        if self._coding:
+            hides = np.logical_and.reduce([values != clear for clear in self._coding.clear])
+        else:
+            hides = np.abs(values) >= 0.5
+        return np.asarray(hides.any(axis=2) & (True if valid is None else valid))
 
     def close(self) -> None:
         self._raster.close()
@@ -93,7 +117,7 @@ class VectorMask:
         from skytally.files.vectors import ensure_crs, fits_degrees
 
         self.name: str = hide_secrets(path)
-        self.files: Sequence[str] = [path]
+        self.files: Sequence[str] = [stored_file(path)]
         on_map = fits_degrees(frame) or (frame.crs is not None and not frame.crs.is_geographic)
         self.crs = ensure_crs(frame, path).crs.to_wkt() if on_map else None
         self.outlines = _to_polygons(frame.geometry.to_numpy(), path)
@@ -133,6 +157,64 @@ def _to_polygons(shapes: Any, path: str) -> Any:
             raise InputError(f"The mask {path} has {kind}, which hides nothing. Draw polygons.")
         parts[index] = shapely.Polygon(parts[index].coords)
     return shapely.make_valid(parts)
+
+
+def open_own_masks(
+    facts: Metadata, scene: Scene, open_raster: Callable[[str], Raster]
+) -> tuple[CloudMask, ...]:
+    """The masks that came with a scene. One that cannot be read fails it."""
+    masks: list[RasterMask | VectorMask] = []
+    for href, coding in facts.masks or ():
+        is_vector = file_path(href).suffix.lower() in _VECTOR_SUFFIXES
+        try:
+            if coding and (is_remote(href) or is_here(href)):
+                masks.append(RasterMask(open_raster(href), coding).lay_on(scene))
+            elif is_vector and is_here(href):
+                mask = _open_own_polygons(href, read_sidecar(href))
+                masks += [mask.lay_on(scene)] if len(mask.outlines) else []
+            elif facts.cloud_percent != 0:
+                why = "is not here" if coding or is_vector else "does not say what its values mean"
+                warnings.warn(
+                    f"The cloud mask of {scene.name}, {href}, {why}, so it is not used. Download "
+                    "it beside the imagery, or pass cloud as 1 and clear as 0 with --mask.",
+                    ImageryWarning,
+                    stacklevel=2,
+                )
+        except InputError as error:
+            raise ImageryError(f"The mask that came with {scene.name} fails: {error}") from None
+    return tuple(masks)
+
+
+@lru_cache(maxsize=4)
+def _open_own_polygons(href: str, _content: bytes) -> VectorMask:
+    """The tiles of a product share one mask, for as long as its content is the same."""
+    return VectorMask(_read_polygons(href), href)
+
+
+def _read_polygons(href: str) -> Any:
+    """A vector file as a GeoDataFrame. GDAL does not know the GML of Airbus's masks."""
+    import geopandas as gpd
+
+    from skytally.files.vectors import read_vector
+
+    content = read_sidecar(href) if href.lower().endswith(".gml") else b""
+    if b"earth.esa.int/hma" not in content:
+        return read_vector(href)
+    try:
+        polygons = []
+        for polygon in ElementTree.fromstring(content).iterfind(".//{*}Polygon"):
+            rings = (str(ring.text).split() for ring in polygon.iterfind(".//{*}posList"))
+            outer, *holes = (np.array(ring, float).reshape(-1, 2) for ring in rings)
+            polygons.append(shapely.Polygon(outer, holes))
+        codes = re.findall(rb'srsName="[^"]*?(\d+)"', content)
+        frame = gpd.GeoDataFrame(geometry=polygons, crs=int(codes[-1]) if codes else None)
+    except (ElementTree.ParseError, ValueError, RuntimeError) as error:
+        raise InputError(f"The mask {href} is damaged ({error}). Download it again.") from None
+    if frame.crs is None or not frame.crs.is_geographic:
+        return frame
+    # GML has latitude first or second, by its writer's habit. The wrong reading lands far away.
+    both = [*polygons, *shapely.transform(polygons, np.fliplr)]
+    return gpd.GeoDataFrame(geometry=both, crs=frame.crs).cx[:, -90:90]
 
 
 class GivenMask(NamedTuple):
@@ -237,14 +319,13 @@ class _SceneIndex:
         is_file = isinstance(source, str)
         by_file = self._match_file(source) if is_file else (self._all, False)
         if is_file and file_path(source).suffix.lower() not in _VECTOR_SUFFIXES:
-            yield _MaskPart(RasterMask(source), *by_file)
+            yield _MaskPart(RasterMask(Raster(source)), *by_file)
             return
         from skytally.files.tables import as_text, column_key
-        from skytally.files.vectors import read_vector
 
         if not is_file and not hasattr(source, "total_bounds"):
             raise InputError(f"A mask is a file or a GeoDataFrame, not a {type(source).__name__}.")
-        frame, path = (read_vector(source), source) if is_file else (source, "given in Python")
+        frame, path = (_read_polygons(source), source) if is_file else (source, "given in Python")
         frame = frame.reset_index(drop=True)
         fields = {column_key(key): key for key in getattr(frame, "columns", ())}
         if not len(frame) or not fields.keys() & {"scene", "date"}:

@@ -1,26 +1,26 @@
-"""What a scene's maker says about it: STAC items, Maxar IMD, Airbus DIMAP and raster tags."""
+"""What a scene's maker says about it: STAC items, vendors' files and raster tags."""
 
 from __future__ import annotations
 
 import json
-import os
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from operator import attrgetter
-from pathlib import Path, PurePosixPath
-from typing import Any
-from urllib.parse import parse_qs, unquote
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
-from skytally.errors import hide_secrets
-from skytally.imagery.dates import common_date, date_in_name, parse_date
+from skytally.imagery.addresses import beside, file_path, is_here, read_sidecar, stored_file
+from skytally.imagery.dates import date_in_name, date_of_survey, parse_date
+from skytally.imagery.deliveries import DeliveredFile, MaskCoding, find_coding, match_layout
 
 Json = dict[str, Any]
 
 COLOURS = ("red", "green", "blue")
-_FACTS = attrgetter("date", "cloud_percent", "gsd_m", "off_nadir_deg", "bands")
-_MOST_SIDECAR_BYTES = 20_000_000
-_TILE_NUMBER = re.compile(r"(?:_(?:RGB|NED|P)(?=_R\d+C\d+$))?_R\d+C\d+")
+_TILE_NUMBER = re.compile(r"(?:_(?:RGBN?|NED|P)(?=_R\d+C\d+$))?_R\d+C\d+")
+_MASK_ROLES = {"cloud", "cloud-shadow", "snow-ice"}
+_HIDING_CLASS = re.compile(
+    r"^(?!no[nt]?[-_ ]|.*(clear|free)).*(cloud|cirrus|shadow|haz|snow)", re.I
+)
 _MAXAR_SPECTRUM = ("c", "b", "g", "y", "r", "re", "n", "n2")
 # TIFFTAG_DATETIME and EXIF_DateTime say when the file was written, so they are not here.
 _CAPTURE_TAGS = (
@@ -39,14 +39,23 @@ _CAPTURE_TAGS = (
 )
 
 
+class OwnMask(NamedTuple):
+    """A mask that came with the imagery. `coding` is None for polygons, or if it is not known."""
+
+    href: str
+    coding: MaskCoding | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Metadata:
     """Facts about one capture. What is not known is None.
 
     Attributes:
         date: ISO 8601, as precise as is known.
+        gsd_m: The size of the product's pixels.
         bands: The file's red, green and blue bands, counted from 1.
         date_source: Where the date was read, in words that can follow "dated 2018 by".
+        resolution_m: The size of the sensor's pixels, from which the product's were resampled.
     """
 
     date: str | None = None
@@ -55,67 +64,92 @@ class Metadata:
     off_nadir_deg: float | None = None
     bands: tuple[int, ...] | None = None
     date_source: str | None = field(default=None, compare=False)
+    resolution_m: float | None = field(default=None, compare=False)
+    masks: tuple[OwnMask, ...] | None = field(default=None, compare=False, repr=False)
 
     def __or__(self, other: Metadata) -> Metadata:
         """These facts, with the gaps filled from `other`."""
-        pairs = zip(_FACTS(self), _FACTS(other), strict=True)
-        facts: list[Any] = [fallback if own is None else own for own, fallback in pairs]
+        names = (each.name for each in fields(self))
+        facts = {name: getattr(other, name) for name in names if getattr(self, name) is None}
         dated = self if self.date else other
-        facts.append(dated.date and dated.date_source)
-        return Metadata(*facts)
+        facts["date_source"] = dated.date and dated.date_source
+        return replace(self, **facts)
 
 
 def read_metadata(href: str, dataset: Any = None, known: Metadata | None = None) -> Metadata:
-    """A raster's facts: `known` ones first, then those of a STAC item, IMD or DIMAP file beside
-    it, then the tags of its open rasterio `dataset`, and last the date in its name.
+    """A raster's facts: `known` ones first, then those of a STAC item or vendor's file beside it,
+    then the tags of its open rasterio `dataset`, and last what its name tells.
 
     Nothing is looked for beside a URL.
     """
-    found = known or Metadata()
-    if "://" not in href and not href.startswith("/vsi"):
-        for beside in _read_sidecars(Path(href)):
-            found |= beside
+    found, delivered = known or Metadata(), match_layout(href)
+    if "://" not in href and not stored_file(href).startswith("/vsi"):
+        for facts in _read_sidecars(href, delivered):
+            found |= facts
+        found = replace(found, masks=_find_masks_here(href, delivered, found.masks or ()))
     if dataset is not None:
         found |= _parse_vendor_fields(dataset.tags(ns="IMD").items(), href, "its vendor's metadata")
         if found.date is None:
             found |= _read_date_tag(dataset.tags() | dataset.tags(ns="IMAGERY"))
+    if delivered:
+        found |= Metadata(bands=delivered.bands)
+        if found.gsd_m and delivered.layout.enlargement > 1:
+            found = replace(found, resolution_m=found.gsd_m * delivered.layout.enlargement)
     if found.date:
         return found
     return found | Metadata(date_in_name(file_path(href).stem), date_source="its file name")
 
 
-def is_url(href: str) -> bool:
-    return href.startswith(("http://", "https://"))
-
-
-def file_path(href: str) -> PurePosixPath:
-    """The path in an address, without the user part and query of a URL, which may be secret."""
-    if href.startswith("/vsicurl?"):
-        href = parse_qs(href.partition("?")[2]).get("url", ["vsicurl"])[0]
-    if "://" not in href:
-        return PurePosixPath(Path(href).as_posix())
-    return PurePosixPath(unquote(hide_secrets(href).partition("?")[0]))
-
-
-def absolute_path(href: str) -> PurePosixPath:
-    """As `file_path`, with all the folders above a local file."""
-    return file_path(href if "://" in href else os.path.abspath(href))  # noqa: PTH100
-
-
 def stac_metadata(item: Json, asset: Json | None = None) -> Metadata:
     """The facts of a STAC item, or of one of its assets, whose own fields win."""
-    fields = {**item.get("properties", {}), **(asset or {})}
-    times = [fields["datetime"]] if fields.get("datetime") else []
-    times = times or [fields.get("start_datetime"), fields.get("end_datetime")]
-    dates = [parse_date(str(time)) for time in times if time]
+    own = {**item.get("properties", {}), **(asset or {})}
+    start, end = (parse_date(str(time)) if time else None for time in stac_times(own))
+    gsd_m = stated_gsd_m(asset or {}) or stated_gsd_m(own)
+    clouds = (_number(own.get(key)) for key in ("eo:cloud_cover", "tile:clouds_percent"))
     return Metadata(
-        common_date([date or "" for date in dates]) or None,
-        _number(fields.get("eo:cloud_cover")),
-        _number(fields.get("gsd")),
-        _number(fields.get("view:off_nadir")),
+        date_of_survey(start, end) if start and end else start or end,
+        next((cloud for cloud in clouds if cloud is not None), None),
+        gsd_m,
+        _number(own.get("view:off_nadir")),
         find_colours(band_names(asset or {}, item)),
         "its STAC item",
+        gsd_m,
+        _list_stac_masks(item) or None,
     )
+
+
+def stac_times(properties: Json) -> tuple[str | None, str | None]:
+    """When an item's capture began and ended."""
+    time = properties.get("datetime")
+    return time or properties.get("start_datetime"), time or properties.get("end_datetime")
+
+
+def stated_gsd_m(asset: Json) -> float | None:
+    return _number(asset.get("gsd") or asset.get("eo:gsd"))
+
+
+def is_stac_mask(key: str, asset: Json) -> bool:
+    roles = {key.lower(), *asset.get("roles", [])}
+    return bool(_MASK_ROLES & roles or find_coding(key, file_path(asset["href"]).name))
+
+
+def _list_stac_masks(item: Json) -> tuple[OwnMask, ...]:
+    """An item's masks of cloud. The same mask in another form is passed over if one is known."""
+    masks = []
+    for key, asset in item.get("assets", {}).items():
+        if is_stac_mask(key, asset):
+            coding = find_coding(key, file_path(asset["href"]).name) or _read_classes(asset)
+            masks.append(OwnMask(asset["href"], coding))
+    return tuple(mask for mask in masks if mask.coding) or tuple(masks)
+
+
+def _read_classes(asset: Json) -> MaskCoding | None:
+    """The coding of a mask that names its values, by STAC's classification extension."""
+    holders = [asset, *asset.get("raster:bands", [])[:1], *asset.get("bands", [])[:1]]
+    classes: Any = next(filter(None, (each.get("classification:classes") for each in holders)), [])
+    names = {each["value"]: each.get("name") or each.get("description", "") for each in classes}
+    hiding = {value for value, name in names.items() if _HIDING_CLASS.search(name)}
+    return MaskCoding((1,), tuple(sorted({0, *names} - hiding))) if hiding else None
 
 
 def band_names(asset: Json, item: Json) -> list[str]:
@@ -129,27 +163,59 @@ def band_names(asset: Json, item: Json) -> list[str]:
     return [str(next((band[key] for key in keys if band.get(key)), "")).lower() for band in bands]
 
 
-def stac_document(path: Path) -> Json | None:
-    """A file's content if it is STAC; None for any other file."""
+def stac_document(href: str) -> Json | None:
+    """A local file's content if it is STAC; None for any other file."""
     try:
-        content = path.read_bytes() if path.stat().st_size <= _MOST_SIDECAR_BYTES else b""
+        content = read_sidecar(href)
         document = json.loads(content) if b'"stac_version"' in content else None
-    except (OSError, ValueError):
+    except ValueError:
         return None
     return document if isinstance(document, dict) else None
 
 
-def _read_sidecars(path: Path) -> Iterator[Metadata]:
+def _read_sidecars(href: str, delivered: DeliveredFile | None) -> Iterator[Metadata]:
     """The facts in each file that describes a raster, the most trusted first."""
-    item = stac_document(path.parent / f"{path.stem}.json")
-    if item and item.get("type") == "Feature":
-        own = (a for a in item.get("assets", {}).values() if file_path(a["href"]).name == path.name)
-        yield stac_metadata(item, next(own, None))
+    path = file_path(href)
+    listed = delivered.fill(delivered.layout.metadata) if delivered else []
+    for name in (f"{path.stem}.json", *listed):
+        item = stac_document(beside(href, name))
+        if item and item.get("type") == "Feature":
+            assets = item.get("assets", {}).values()
+            own = next((a for a in assets if file_path(a["href"]).name == path.name), None)
+            facts = stac_metadata(item, own)
+            masks = [mask._replace(href=beside(href, mask.href)) for mask in facts.masks or ()]
+            yield replace(facts, masks=tuple(masks) or None)
+        elif delivered and name in listed:
+            text = read_sidecar(beside(href, name)).decode("latin-1")
+            yield _search_facts(text, delivered.layout.facts, name)
     product = _TILE_NUMBER.sub("", path.stem)
     stems = dict.fromkeys([path.stem, product, re.sub("^IMG_", "DIM_", product)])
     for name in (stem + suffix for stem in stems for suffix in (".IMD", ".imd", ".XML", ".xml")):
-        if (file := path.parent / name).is_file() and file.stat().st_size <= _MOST_SIDECAR_BYTES:
-            yield _parse_vendor_fields(_split_fields(file.read_text("latin-1")), path.name, name)
+        if text := read_sidecar(beside(href, name)).decode("latin-1"):
+            yield _parse_vendor_fields(_split_fields(text), path.name, name)
+
+
+def _search_facts(text: str, patterns: Mapping[str, str], source: str) -> Metadata:
+    """Of several values, as for each band, the least. Two groups are a pixel's two sides."""
+    facts: dict[str, Any] = {}
+    for name, pattern in patterns.items():
+        found = [match.groups() for match in re.finditer(pattern, text)]
+        values = [parse_date(each[0]) if name == "date" else _mean_size(*each) for each in found]
+        facts[name] = min((value for value in values if value is not None), default=None)
+    return Metadata(**facts, date_source=source)
+
+
+def _find_masks_here(
+    href: str, delivered: DeliveredFile | None, stated: Sequence[OwnMask]
+) -> tuple[OwnMask, ...] | None:
+    """The masks of a local raster. An item that was saved with it may still name a server's."""
+    names = delivered.fill(delivered.layout.masks) if delivered else []
+    laid_out = [OwnMask(beside(href, name), find_coding(name)) for name in names]
+    copies = [mask._replace(href=beside(href, file_path(mask.href).name)) for mask in stated]
+    for masks in (stated, copies, laid_out):
+        if here := tuple(mask for mask in masks if is_here(mask.href)):
+            return here
+    return tuple(copies) or None
 
 
 def _split_fields(text: str) -> Iterator[tuple[str, str]]:
@@ -180,6 +246,7 @@ def _parse_vendor_fields(fields: Iterable[tuple[str, str]], name: str, source: s
             _number(first("viewing_angle").lstrip("-")),
             (1, 2, 3) if true_colour else None,
             source,
+            _mean_size(first("gsd_across_track"), first("gsd_along_track")),
         )
     cloud = _number(first("cloudcover"))
     spectrum = [band for band in _MAXAR_SPECTRUM if band in groups]
@@ -191,6 +258,7 @@ def _parse_vendor_fields(fields: Iterable[tuple[str, str]], name: str, source: s
         _number(first("meanoffnadirviewangle", "offnadirviewangle")),
         find_colours(order),
         source,
+        _number(first("meancollectedgsd", "collectedgsd")),
     )
 
 
@@ -208,6 +276,11 @@ def find_colours(names: Sequence[str | None]) -> tuple[int, ...] | None:
     words = [re.sub(r"band|[^a-z]", "", (name or "").lower()) for name in names]
     found = [[n for n, word in enumerate(words, 1) if word in (c, c[0])] for c in COLOURS]
     return tuple(bands[0] for bands in found) if all(found) else None
+
+
+def _mean_size(*sides: str) -> float | None:
+    numbers = [number for side in sides if (number := _number(side)) is not None]
+    return math.prod(numbers) ** (1 / len(numbers)) if numbers else None
 
 
 def _number(value: object) -> float | None:

@@ -21,18 +21,18 @@ from numpy.typing import NDArray
 
 from skytally.boxes.geodesy import WGS84, is_local, reproject
 from skytally.errors import ImageryError, ImageryWarning, TileError, list_some
-from skytally.imagery.dates import middle_of_date
+from skytally.imagery.dates import day_of, middle_of_date
 from skytally.imagery.grid import (
     Grid,
     PixelBlock,
     Rect,
     Regridded,
+    check_scene_size,
     convert_pixels,
     outside_collar,
     read_without_collar,
     sample_rects,
 )
-from skytally.imagery.opening import check_scene_size
 from skytally.imagery.scene import Scene
 
 _MOST_OPEN = 64
@@ -66,7 +66,7 @@ def group_tiles(scenes: Sequence[Scene]) -> list[list[int]]:
     for n, scene in sorted(enumerate(scenes), key=lambda pair: _rank_tile(pair[1])):
         if scene.crs is not None:
             frame = scene.crs if is_local(scene.crs) else WGS84
-            alike[(scene.date or "")[:10], scene.pixels.dtype, scene.is_colour, frame].append(n)
+            alike[day_of(scene.date), scene.pixels.dtype, scene.is_colour, frame].append(n)
     groups, disputed = [], []
     for (day, *_), members in alike.items():
         tiles = [scenes[n] for n in members]
@@ -118,6 +118,7 @@ def join_tiles(name: str, scenes: Sequence[Scene]) -> Scene:
         tile_names=tuple(scene.name for scene in scenes),
         tile_rects=tuple(Rect(*rect) for rect in pixels.rects.tolist()),
         is_colour=first.is_colour,
+        resolution_m=max(tile.resolution_m or 0 for tile in tiles) or None,
     )
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,19 +16,23 @@ from affine import Affine
 from rasterio.io import DatasetReaderBase
 
 from skytally.errors import ImageryError, InputError, NotPictureError, hide_secrets
+from skytally.imagery.addresses import file_path
+from skytally.imagery.georeferencing import is_same_crs, parse_crs
 from skytally.imagery.grid import (
     Grid,
     PixelSource,
     Rect,
     Regridded,
     Stack,
+    check_scene_size,
     convert_pixels,
     sample_rects,
 )
-from skytally.imagery.masks import assign_masks, list_masks
-from skytally.imagery.metadata import Metadata, file_path, find_colours, read_metadata
+from skytally.imagery.masks import assign_masks, list_masks, open_own_masks
+from skytally.imagery.metadata import Metadata, find_colours, read_metadata
+from skytally.imagery.mosaic import Mosaic
 from skytally.imagery.pansharpen import Pansharpened
-from skytally.imagery.raster import Raster
+from skytally.imagery.raster import Raster, Renew
 from skytally.imagery.scene import Scene
 from skytally.options import ImageryOptions, PathLike
 
@@ -51,6 +56,8 @@ class SceneSource:
         scene: The scene with its masks, if the caller or `list_scenes` has opened it already.
         fault: Why it cannot be opened, if that is known already. It fails alone, at its turn.
         tiles: For a mosaic, the sources that it joins. Each also stands alone.
+        tile_hrefs: The tiles of the colours that `pan` sharpens, of which `href` is the first.
+        renew: Signs its URLs again when they have expired.
     """
 
     href: str
@@ -67,6 +74,8 @@ class SceneSource:
     scene: Scene | None = None
     fault: str | None = None
     tiles: tuple[SceneSource, ...] = ()
+    tile_hrefs: tuple[str, ...] = ()
+    renew: Renew | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"SceneSource({hide_secrets(self.href)!r}, {self.name!r}, date={self.date!r})"
@@ -79,12 +88,12 @@ class SceneSource:
     @property
     def files(self) -> list[str]:
         """The paths and URLs that it is known to be read from."""
-        named = [self.href, *self.band_hrefs, *filter(None, [self.pan])]
+        named = [self.href, *self.band_hrefs, *self.tile_hrefs, *filter(None, [self.pan])]
         return named + (self.scene.files if self.scene else [])
 
 
 COARSEST_M, FINEST_M = 1.0, 0.005
-MAX_SIDE_PX = 2_000_000
+_SAME_SIZE = 1.02
 _WORLDVIEW_8 = (5, 3, 2)
 _MOST_SKEW = math.sin(math.radians(5))
 _INDEX = re.compile(r"(?<![a-z])(g?nd[vwbsm]i|ndre|m?savi|hillshade)(?![a-z])", re.I)
@@ -109,6 +118,7 @@ def open_scene(
     gsd_m: float | None = None,
     bands: str | Sequence[int] | None = None,
     mask: Any = None,
+    scene_crs: str | None = None,
 ) -> Scene:
     """Open anything that rasterio reads. Close the scene after use, or use `with`.
 
@@ -121,6 +131,7 @@ def open_scene(
         gsd_m: The pixel size of an image that is not on the map.
         bands: The numbers of red, green and blue, or of one grey band.
         mask: Ground that cannot be seen, as `count` takes it: rasters or polygons.
+        scene_crs: The CRS of a raster that states none, or only names one.
     """
     source = as_source(source)
     gsd_m = source.options.gsd_m if gsd_m is None else gsd_m
@@ -128,16 +139,19 @@ def open_scene(
     if gsd_m is not None and not gsd_m > 0:
         raise InputError(f"--gsd {gsd_m} is not a pixel size. Give metres, such as 0.3.")
     asked = None if bands is None else parse_bands(bands)
+    scene_crs = scene_crs or source.options.scene_crs
+    crs = parse_crs(scene_crs) if scene_crs else None
     if source.fault:
         raise ImageryError(source.fault)
     if source.scene is None:
-        scene = _open_files(source, gsd_m, asked)
+        scene = _open_files(source, gsd_m, asked, crs)
     else:
         scene = replace(source.scene, name=source.name)
         other_size = gsd_m is not None and not math.isclose(gsd_m, scene.gsd_m, rel_tol=0.01)
-        if other_size or asked not in (None, getattr(scene.pixels, "bands", None)):
+        other_crs = crs is not None and not (scene.crs and is_same_crs(crs, scene.crs))
+        if other_size or other_crs or asked not in (None, getattr(scene.pixels, "bands", None)):
             raise InputError(
-                f"{scene.name} is open already, with other bands or another pixel size. Give "
+                f"{scene.name} is open already, with other bands, pixel size or CRS. Give "
                 "those to `open_scene`, or give the scene's path."
             )
     if mask is None:
@@ -146,9 +160,12 @@ def open_scene(
     return replace(scene, masks=scene.masks + masks)
 
 
-def _open_files(source: SceneSource, gsd_m: float | None, asked: Sequence[int] | None) -> Scene:
+def _open_files(
+    source: SceneSource, gsd_m: float | None, asked: Sequence[int] | None, crs: str | None
+) -> Scene:
+    open_raster = partial(Raster, crs=crs, renew=source.renew)
     with ExitStack() as on_failure:
-        raster = Raster(source.dataset or source.href)
+        raster = open_raster(source.dataset or source.href)
         on_failure.callback(raster.close)
         if asked is None:
             _check_picture(raster)
@@ -158,19 +175,27 @@ def _open_files(source: SceneSource, gsd_m: float | None, asked: Sequence[int] |
             _measure_pixel_m(raster.grid, raster, gsd_m)  # too coarse is the first thing to say
         facts = read_metadata(source.href, raster.dataset, source.metadata)
         facts |= Metadata(source.folder_date, date_source="its folder")
-        pixels = _square_up(_open_colours(raster, source, asked, source.bands or facts.bands))
+        known = source.bands or facts.bands
+        pixels = _square_up(_open_colours(raster, source, asked, known, open_raster))
         pixel_m = _measure_pixel_m(pixels.grid, raster, gsd_m)
+        is_grey = len(asked or raster.bands) < 3 and raster.palette is None
+        resolution_m = facts.resolution_m
+        if source.pan:
+            resolution_m = source.metadata.resolution_m or read_metadata(source.pan).resolution_m
+        is_enlarged = (resolution_m or 0) > _SAME_SIZE * math.sqrt(math.prod(pixel_m))
+        scene = Scene(
+            source.name,
+            pixels,
+            pixel_m,
+            facts.date,
+            blanks=raster.blanks,
+            date_source=facts.date_source,
+            is_colour=not is_grey or bool(source.band_hrefs),
+            resolution_m=resolution_m if is_enlarged else None,
+        )
+        scene = replace(scene, masks=open_own_masks(facts, scene, open_raster))
         on_failure.pop_all()
-    is_grey = len(asked or raster.bands) < 3 and raster.palette is None and not source.band_hrefs
-    return Scene(
-        source.name,
-        pixels,
-        pixel_m,
-        facts.date,
-        blanks=raster.blanks,
-        date_source=facts.date_source,
-        is_colour=not is_grey,
-    )
+    return scene
 
 
 def _check_picture(raster: Raster) -> None:
@@ -197,19 +222,37 @@ def _goes_below_zero(raster: Raster) -> bool:
 
 
 def _open_colours(
-    raster: Raster, source: SceneSource, asked: Sequence[int] | None, known: Sequence[int] | None
+    raster: Raster,
+    source: SceneSource,
+    asked: Sequence[int] | None,
+    known: Sequence[int] | None,
+    open_raster: Callable[[str], Raster],
 ) -> PixelSource:
     colours: PixelSource = raster
     if source.band_hrefs and asked:
         raise ImageryError(f"{source.name} has a file per band. Choose with --asset, not --bands.")
     if source.band_hrefs:
-        colours, order = Stack([raster, *map(Raster, source.band_hrefs[1:])]), None
+        colours, order = Stack([raster, *map(open_raster, source.band_hrefs[1:])]), None
+    elif len(source.tile_hrefs) > 1:
+        tiles = [raster, *map(open_raster, source.tile_hrefs[1:])]
+        colours, order = _join_colours(tiles, choose_bands(raster, asked, known)), None
     else:
         chosen = choose_bands(raster, asked, known)
         # The more bands the sharpening is fitted on, the better they explain the pan.
         raster.bands = tuple(sorted({*raster.bands, *chosen})) if source.pan else chosen
         order = [raster.bands.index(band) for band in chosen]
-    return Pansharpened(Raster(source.pan), colours, order) if source.pan else colours
+    return Pansharpened(open_raster(source.pan), colours, order) if source.pan else colours
+
+
+def _join_colours(tiles: Sequence[Raster], bands: tuple[int, ...]) -> PixelSource:
+    scenes = []
+    for tile in tiles:
+        if tile.grid.crs is None:
+            return tile  # for pansharpening to refuse
+        tile.bands = bands
+        pixel_m = tuple(np.hypot(*tile.grid.steps_m.T).tolist())
+        scenes.append(Scene(tile.href, tile, pixel_m, blanks=tile.blanks, is_colour=len(bands) > 1))
+    return Mosaic(scenes)
 
 
 def _square_up(pixels: PixelSource) -> PixelSource:
@@ -248,11 +291,16 @@ def _measure_pixel_m(grid: Grid, raster: Raster, gsd_m: float | None) -> tuple[f
             f"{name} has only RPCs, so its pixels are not yet on the map. Orthorectify it first: "
             "gdalwarp -rpc -to RPC_DEM=DEM.tif -r cubic IN.tif OUT.tif"
         )
+    elif not grid.transform.is_identity:
+        raise ImageryError(
+            f"{name} has coordinates but no CRS. Put its .prj file beside it, state the CRS with "
+            "--scene-crs, or read it as a plain image with --gsd."
+        )
     else:
         raise ImageryError(
             f"{name} has no CRS, so its pixel size is unknown. Give it in metres, as in --gsd 0.3."
         )
-    if max(width_m, height_m) > COARSEST_M * 1.02:
+    if max(width_m, height_m) > COARSEST_M * _SAME_SIZE:
         raise ImageryError(
             f"{name} has {max(width_m, height_m):.3g} m pixels, too coarse to show cars. Use "
             f"imagery of {COARSEST_M:g} m or finer, such as its panchromatic band with --pan."
@@ -264,14 +312,6 @@ def _measure_pixel_m(grid: Grid, raster: Raster, gsd_m: float | None) -> tuple[f
         )
     check_scene_size(grid, name)
     return width_m, height_m
-
-
-def check_scene_size(grid: Grid, name: str) -> None:
-    if max(grid.width, grid.height) > MAX_SIDE_PX:
-        raise ImageryError(
-            f"{name} is {grid.width:,} × {grid.height:,} px; the limit is {MAX_SIDE_PX:,} a side. "
-            "Split it."
-        )
 
 
 def parse_bands(bands: str | Sequence[int]) -> tuple[int, ...]:

@@ -16,7 +16,6 @@ from typing import Any, Literal, TypeVar
 import cv2
 import numpy as np
 import rasterio
-from affine import Affine
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
@@ -24,11 +23,21 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReaderBase
 from rasterio.windows import Window
 
-from skytally.errors import ImageryError, check_url, hide_secrets_in_logs
-from skytally.imagery.grid import Grid, Mask, PixelBlock, Rect, both_valid, sample_rects
+from skytally.errors import ImageryError, InputError, check_url, hide_secrets_in_logs
+from skytally.imagery.addresses import (
+    file_path,
+    is_here,
+    is_remote,
+    stored_file,
+    strip_gdal_options,
+)
+from skytally.imagery.georeferencing import find_prj, read_grid
+from skytally.imagery.grid import Mask, PixelBlock, Rect, both_valid, sample_rects
 from skytally.runtime import usable_cores
 
 T = TypeVar("T")
+Renew = Callable[[str], str]
+"""Gives a signed URL a new signature."""
 _STRICT_JPEG = "GDAL_ERROR_ON_LIBJPEG_WARNING"
 _GDAL = {_STRICT_JPEG: "TRUE", "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO"}
 _GDAL_LOCAL = {
@@ -49,14 +58,16 @@ _ABSENT = re.compile(r"code: 4(?!08|29)\d\d|does not exist|No such file|Access ?
 """A store that does not let its files be listed answers 403, not 404, for one that is not there."""
 _CACHE_BYTES, _MOST_CACHE_BYTES = 64 << 20, 2 << 30
 _ALPHA_SHARE = 0.95
-_GCP_TOLERANCE_PX = 3.0
+_CLOSED_FORMATS = {".sid": "MrSID", ".ecw": "ECW"}
 _FILTERS = threading.RLock()
 
 
-def is_remote(href: str) -> bool:
-    network_systems = ("/vsicurl", "/vsis3", "/vsigs", "/vsiaz")
-    return href.startswith(network_systems) or (
-        "://" in href and not href.startswith(("file", "zip:"))
+def explain_format(href: str) -> str | None:
+    """Why a file in a closed format cannot be read, and what to do; None for any other."""
+    name = _CLOSED_FORMATS.get(file_path(href).suffix.lower())
+    return name and (
+        f"{href} is {name}, which needs its maker's decoder. Convert it with QGIS, or with a GDAL "
+        "that has one: gdal_translate -of COG IN OUT.tif"
     )
 
 
@@ -78,14 +89,15 @@ class RasterFile:
     """A GDAL dataset that opens again when it is used after `close`, a failed request or pickling.
     One thread at a time may use it. A dataset that the caller opened is never closed."""
 
-    def __init__(self, source: str | DatasetReaderBase) -> None:
-        self._owned = isinstance(source, str)
-        self.href: str = source if isinstance(source, str) else source.name
-        self._address = os.path.abspath(self.href) if os.path.exists(self.href) else self.href  # noqa: PTH100, PTH110
+    def __init__(self, source: str | DatasetReaderBase, renew: Renew | None = None) -> None:
+        self._owned, self._renew = isinstance(source, str), renew
+        given: str = source if isinstance(source, str) else source.name
+        self.href = strip_gdal_options(given)
+        self._address = os.path.abspath(given) if os.path.exists(given) else given  # noqa: PTH100, PTH110
         self._dataset: Any = None if self._owned else source
         self._failure: str | None = None
         self._layout: object = None
-        self._remote = is_remote(self.href)
+        self._remote = is_remote(given)
         self._settings = {**_GDAL, **(_GDAL_REMOTE if self._remote else _GDAL_LOCAL)}
         check_url(self.href)
         if self.dataset.closed:
@@ -95,7 +107,8 @@ class RasterFile:
             self.close()
         if self._owned and self.dataset.driver == "JPEG":
             self._forgive_header()
-        self.files: Sequence[str] = self.attempt(lambda: self.dataset.files) or [self.href]
+        files = self.attempt(lambda: self.dataset.files) or [self.href]
+        self.files: Sequence[str] = list(map(stored_file, files))
         self._layout = self.dataset.shape, self.dataset.transform
         if not self._remote and any(map(is_remote, self.files)):  # a VRT of files on a server
             self._remote, self._settings = True, {**_GDAL_REMOTE, **self._settings}
@@ -105,11 +118,16 @@ class RasterFile:
             self._settings["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "href": self._address, "_dataset": None, "_owned": True}
+        return {
+            **vars(self),
+            "href": strip_gdal_options(self._address),
+            "_dataset": None,
+            "_owned": True,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if not self._remote and not Path(self.href).exists():
+        if not self._remote and not is_here(self.href):
             self.attempt(self.close)  # fails at once on a worker that lacks the file
 
     @property
@@ -123,20 +141,20 @@ class RasterFile:
 
     def open_mask(self) -> RasterFile | None:
         """The `.msk` file beside it. Left to itself, GDAL takes one that fails for none."""
-        path, mark, query = self.href.partition("?") if self._remote else (self.href, "", "")
+        path, mark, query = self._address.partition("?") if self._remote else (self.href, "", "")
         href = f"{path}.msk{mark}{query}"
         if path == "/vsicurl":
-            href = re.sub(r"(?i)([?&]url=.*?)(?=%3F|[?&]|$)", r"\1.msk", self.href, count=1)
+            href = re.sub(r"(?i)([?&]url=.*?)(?=%3F|[?&]|$)", r"\1.msk", self._address, count=1)
         if is_remote(href):
             exists = self._owned and self.attempt(partial(_ask_server, href)) == "raster"
         else:
-            exists = self._owned and Path(href).is_file()
-        mask = RasterFile(href) if exists else None
+            exists = self._owned and is_here(href)
+        mask = RasterFile(href, self._renew) if exists else None
         return mask if mask and "INTERNAL_MASK_FLAGS_1" in mask.dataset.tags() else None
 
     def _has_placing_sidecar(self) -> bool:
         """Whether a server has its `.aux.xml` or world file. GDAL would try some twenty names."""
-        if "?" in self.href or self.href.endswith(".msk"):  # GDAL cannot sign them
+        if "?" in self._address or self.href.endswith(".msk"):  # GDAL cannot sign them
             return False
         stem, _, ending = self.href.rpartition(".")
         hrefs = [f"{self.href}.aux.xml"]
@@ -181,13 +199,16 @@ class RasterFile:
                     if attempt:
                         time.sleep(0.2 * 2**attempt)
                         self.close()
+                        if self._renew:
+                            with suppress(InputError):  # the first failure is the one to tell
+                                self._address = self._renew(self._address)
                         _forget_failure(self._address)
                     if self._dataset is None:
                         self._dataset = self._open()
                     return action()
             except RasterioError as error:
                 failure: BaseException = error
-                if re.search(r"code: 40[134]|not recognized as", str(error)) and attempt:
+                if re.search(r"code: 40[1349]|not recognized as", str(error)) and attempt:
                     break
         while failure.__cause__ is not None:
             failure = failure.__cause__
@@ -196,12 +217,26 @@ class RasterFile:
 
     def _explain(self, cause: str) -> str:
         if self._remote:
-            return f"{self.href} could not be fetched ({cause}). Check it, or try again."
+            return f"{self.href} could not be fetched ({cause}). {self._suggest_access(cause)}"
         if self._dataset is not None:
             return f"{self.href} is damaged or truncated ({cause}). Copy or download it again."
-        if not Path(self.href).exists():
+        if not Path(stored_file(self.href)).exists():
             return f"{self.href} does not exist."
-        return f"{self.href} is damaged, or is not a raster ({cause})."
+        return explain_format(self.href) or f"{self.href} is damaged, or is not a raster ({cause})."
+
+    def _suggest_access(self, cause: str) -> str:
+        if "not recognized as" in cause and (closed := explain_format(self.href)):
+            return closed
+        if not re.search(r"code: 40[139]|Access ?Denied|AWS_SECRET|credentials", cause):
+            return "Check it, or try again."
+        if self.href.startswith(("s3://", "/vsis3")):
+            return (
+                "For a public bucket, set AWS_NO_SIGN_REQUEST=YES. For a requester-pays one, which "
+                "charges your AWS account, set AWS_REQUEST_PAYER=requester."
+            )
+        if "?" in self._address:
+            return "Its signature was refused, and may have expired. Have it signed again."
+        return "The server wants it signed, or another login. Get a signed URL from its provider."
 
 
 def _ask_server(href: str) -> Literal["raster", "other"] | None:
@@ -234,19 +269,26 @@ class Raster:
     """A file, URL or open dataset. Reads take turns, so that its decoded blocks are shared.
     Closing it frees the file until the next read.
 
+    Args:
+        crs: As WKT, for a file that has none, or only the name of one.
+
     Attributes:
         bands: The bands that `read` gives, counted from 1. At first, all that are not a mask.
     """
 
-    def __init__(self, source: str | DatasetReaderBase) -> None:
+    def __init__(
+        self, source: str | DatasetReaderBase, crs: str | None = None, renew: Renew | None = None
+    ) -> None:
         self._lock = threading.Lock()
-        self._file = RasterFile(source)
+        self._file = RasterFile(source, renew)
         self.href = self._file.href
         if not self.dataset.count or self.dataset.dtypes[0].startswith("complex"):
             parts = ", ".join(self.dataset.subdatasets[:3])
             remedy = f"Name one of its parts: {parts}" if parts else "Give optical imagery."
             raise ImageryError(f"{self.href} has no bands of brightness. {remedy}")
-        self.grid = self._read_grid()
+        self.grid = read_grid(self.href, self.dataset, crs)
+        if prj := find_prj(self.href, self.dataset):
+            self._file.files = [*self._file.files, stored_file(prj)]
         flags = self._file.attempt(lambda: self.dataset.mask_flag_enums[0])
         tags = self.dataset.colorinterp
         self.palette = self._read_palette() if tags[0] == ColorInterp.palette else None
@@ -331,31 +373,6 @@ class Raster:
             needed = min(int(1.3 * row_bytes * rect.height), _MOST_CACHE_BYTES)
             if get_gdal_config("GDAL_CACHEMAX") < needed:
                 set_gdal_config("GDAL_CACHEMAX", needed)
-
-    def _read_grid(self) -> Grid:
-        dataset = self.dataset
-        transform, crs = dataset.transform, dataset.crs
-        if transform.is_identity:
-            points, crs = dataset.gcps
-            transform, crs = (
-                (self._fit_control_points(points), crs) if points else (transform, None)
-            )
-        if transform.is_degenerate:
-            raise ImageryError(f"{self.href} has pixels of no size. Mend its georeferencing.")
-        if crs and crs.is_geographic and 180 <= transform.c < 360:  # longitudes from 0 to 360
-            transform = Affine.translation(-360, 0) @ transform
-        return Grid(dataset.width, dataset.height, transform, crs.to_wkt() if crs else None)
-
-    def _fit_control_points(self, points: Sequence[Any]) -> Affine:
-        transform = rasterio.transform.from_gcps(points)
-        if not transform.is_degenerate:
-            misses = [np.subtract(~transform @ (p.x, p.y), (p.col, p.row)) for p in points]
-            if np.abs(misses).max() <= _GCP_TOLERANCE_PX:
-                return transform
-        raise ImageryError(
-            f"{self.href} has control points that no flat grid fits. "
-            "Rectify it first: gdalwarp -r cubic IN.tif OUT.tif"
-        )
 
     def _read_palette(self) -> NDArray[np.uint8]:
         table = self.dataset.colormap(1)

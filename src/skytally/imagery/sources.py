@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import glob
-import html
 import os
 import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rasterio.io import DatasetReaderBase
 
+from skytally.boxes.geodesy import is_local
 from skytally.errors import (
     ImageryError,
     ImageryWarning,
@@ -26,24 +26,27 @@ from skytally.errors import (
     list_some,
 )
 from skytally.files.inputs import SCENE_SUFFIXES
-from skytally.imagery import stac, stac_api
-from skytally.imagery.dates import date_in_folders, shared_folders
+from skytally.imagery import stac_api
+from skytally.imagery.addresses import absolute_path, file_path, is_here, is_url, list_archive
+from skytally.imagery.dates import date_in_folders, day_of, shared_folders
+from skytally.imagery.folders import JSON_SUFFIXES, FolderReader
 from skytally.imagery.grid import Rect
 from skytally.imagery.masks import assign_masks, list_masks
-from skytally.imagery.metadata import absolute_path, file_path, is_url, stac_document
+from skytally.imagery.metadata import read_metadata
 from skytally.imagery.mosaic import check_tiles_agree, group_tiles, join_tiles
 from skytally.imagery.opening import SceneSource, as_source, open_scene
 from skytally.imagery.scene import Scene
+from skytally.imagery.stac import SceneFilter
 from skytally.options import ImageryOptions, as_list
 
-_JSON = (".json", ".geojson")
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".jgw", ".pgw", ".wld", ".prj", ".imd", ".rpb")
-_MASK_ENDING = re.compile(r"(?<=.)[-_. ](clouds?|snow|(cloud[-_ ]?)?mask)\.\w+$", re.IGNORECASE)
-_NOT_SCENES = re.compile(r"^(PREVIEW|ICON)_|[-_]BROWSE\.|[-_]LAYOUT\.|_udm2?(_clip)?\.")
-"""The quicklooks and masks that Airbus, Maxar and Planet deliver beside their imagery."""
-_OTHER_IMAGERY = re.compile(
-    r"\.(sid|ecw|j2k|jpx|jxl|pix|bi[lp]|bsq|ers|hdf|h5|nc|mbtiles|gif|heic|avif|dng|zip|tar|gz|7z)$",
-    re.I,
+_SIDECARS = re.compile(
+    r"(\.(aux\.xml|ovr|msk|[tjp][fg2]w|wld|prj|imd|rpb|til)|(/DIM_[^/]*|_Aux)\.xml"
+    r"|_rpc\.txt|_metadata\.json)$",
+    re.IGNORECASE,
+)
+
+_NONE_FITS = (
+    "No scene fits the zones, --dates and --max-cloud. Widen those, or check where the zones lie."
 )
 
 Scenes = Any
@@ -51,19 +54,25 @@ Scenes = Any
 
 
 def list_scenes(scenes: Scenes, options: ImageryOptions, area: Any = None) -> list[SceneSource]:
-    """The scenes of a run, with tiles joined and masks assigned. `area` narrows a STAC search."""
+    """The scenes of a run, with tiles joined and masks assigned. `area` narrows STAC inputs."""
     masks = list_masks(options.mask)
+    is_on_earth = getattr(area, "crs", None) and not is_local(area.crs.to_wkt())
+    wanted = SceneFilter(area if is_on_earth else None, options.dates, options.max_cloud_percent)
     sources = find_scenes(
         [*as_list(scenes), *_search(options, area)],
         asset=options.asset,
         masks=[mask.source for mask in masks if isinstance(mask.source, str)],
+        wanted=wanted,
     )
     if options.pan:
         if len(sources) > 1 or sources[0].scene:
             given = f"{len(sources)} were given" if sources[1:] else "this one is open already"
             raise InputError(f"--pan sharpens one scene as it is opened, and {given}.")
-        sources = [replace(sources[0], pan=os.fspath(options.pan))]
+        facts = replace(sources[0].metadata, resolution_m=None)  # which is now the pan's
+        sources = [replace(sources[0], pan=os.fspath(options.pan), metadata=facts)]
     sources = [replace(source, options=options) for source in sources]
+    if options.dates or options.max_cloud_percent is not None:
+        sources = _filter_files(sources, wanted)
     if len(sources) == 1 and not masks and not options.mosaic:
         return sources
     sources = _read_headers(sources, every=bool(masks or options.mosaic))
@@ -102,19 +111,44 @@ def are_plain_images(scenes: Scenes, options: ImageryOptions) -> bool:
     """Whether the scenes are not on the map, so that zones must be in their pixels."""
     if options.gsd_m is None or scenes is None:
         return any(isinstance(each, Scene) and each.crs is None for each in as_list(scenes))
-    for source in _Finder(options.asset).expand(scenes):
+    for source in _expand(scenes, FolderReader(options.asset, SceneFilter())):
         with suppress(ImageryError), open_scene(replace(source, options=options)) as scene:
             return scene.crs is None
     return True
 
 
+def _filter_files(sources: Sequence[SceneSource], wanted: SceneFilter) -> list[SceneSource]:
+    """The scenes that fit by their metadata. One is opened only if nothing else dates it."""
+    kept, undated = [], []
+    for source in sources:
+        with warnings.catch_warnings(action="ignore"):  # opening it says the same
+            facts = read_metadata(source.href, known=source.metadata)
+        if not wanted.keeps_cloud(facts.cloud_percent):
+            continue
+        date = source.date or (facts.date if facts.date_source != "its file name" else None)
+        if wanted.period and not date:
+            try:
+                with open_scene(source) as scene:
+                    date = scene.date
+            except ImageryError:  # if it may be wanted, it fails at its turn
+                date = facts.date or "../.."
+        undated += [source.name] if wanted.period and not date else []
+        kept += [source] if not wanted.period or (date and wanted.keeps_date(date)) else []
+    if not kept:
+        raise InputError(_NONE_FITS)
+    if undated:
+        message = f"These have no date, so --dates leaves them out: {list_some(undated)}."
+        warnings.warn(message, ImageryWarning, stacklevel=4)
+    return kept
+
+
 def _read_headers(sources: Sequence[SceneSource], every: bool) -> list[SceneSource]:
     """Open each scene to learn its date and place, and close it; the run does not repeat that work.
     Unless `every`, one that a catalogue dates to a day of its own can wait for its turn."""
-    days = Counter((source.date or "")[:10] for source in sources)
+    days = Counter(day_of(source.date) for source in sources)
     kept, refusals = [], []
     for source in sources:
-        if every or not source.date or days[source.date[:10]] > 1 or days[""]:
+        if every or not source.date or days[day_of(source.date)] > 1 or days[""]:
             try:
                 with open_scene(source) as scene:
                     settled = ImageryOptions(mosaic=source.options.mosaic)
@@ -134,7 +168,7 @@ def _read_headers(sources: Sequence[SceneSource], every: bool) -> list[SceneSour
 
 def _find_mosaics(sources: Sequence[SceneSource], whole_days: bool) -> dict[str, list[int]]:
     """Each mosaic's name, and the positions of its tiles."""
-    names = [f"mosaic_{source.date[:10]}" if source.date else "mosaic" for source in sources]
+    names = [f"mosaic_{day_of(each.date).replace('/', '_')}".rstrip("_") for each in sources]
     if whole_days:
         if faults := [source.fault for source in sources if source.fault and not source.date]:
             raise ImageryError(faults[0])  # it could be a tile of any day
@@ -175,30 +209,39 @@ def _search(options: ImageryOptions, area: Any) -> list[SceneSource]:
             max_cloud_percent=options.max_cloud_percent,
             asset=options.asset,
         )
-    if options.collection or options.dates or options.max_cloud_percent is not None:
-        raise InputError("--collection, --dates and --max-cloud narrow a search. Add --stac URL.")
+    if options.collection:
+        raise InputError("--collection narrows a search. Add --stac URL.")
     return []
 
 
 def find_scenes(
-    inputs: Any, *, asset: str | None = None, masks: Collection[str] = ()
+    inputs: Any,
+    *,
+    asset: str | None = None,
+    masks: Collection[str] = (),
+    wanted: SceneFilter | None = None,
 ) -> list[SceneSource]:
     """The scenes in one input or several, each scene once, with names that differ.
 
     An input is a raster's path or URL, a folder, a glob, a `SceneSource`, or STAC: an item, item
     collection, catalog or search, as a path, URL, dict or pystac object. `asset` names the asset
-    to take from each item, or three for red, green and blue. The files in `masks` are no scenes.
+    to take from each item, or three for red, green and blue. The files in `masks` are no scenes,
+    nor are the items that do not fit `wanted`.
     """
-    finder, not_scenes = _Finder(asset), set(map(os.path.realpath, masks))
-    unique: dict[tuple[str, int, int], SceneSource] = {}
-    for source in finder.expand(inputs):
+    folders = FolderReader(asset, wanted or SceneFilter())
+    not_scenes = set(map(os.path.realpath, masks))
+    unique: dict[tuple[str, str | None, int, int], SceneSource] = {}
+    for source in _expand(inputs, folders):
         path = source.href if "://" in source.href else os.path.realpath(source.href)
-        key = path, id(source.dataset), id(source.scene)  # two views of one file are two scenes
+        # Two views of one file are two scenes.
+        key = path, source.pan, id(source.dataset), id(source.scene)
         if key not in unique or source.date:
             unique[key] = source
     sources = [each for key, each in unique.items() if key[0] not in not_scenes] or [
         *unique.values()
     ]
+    if not sources and folders.wanted.rejected:
+        raise InputError(_NONE_FITS)
     if not sources:
         raise InputError("There is no scene to read. Name a raster, a folder or a STAC item.")
     if asset and not any(source.asset == asset for source in sources):
@@ -207,121 +250,59 @@ def find_scenes(
         )
     used = not_scenes | {key[0] for key in unique}
     if left_out := [
-        f"{f} ({why})" for f, why in finder.left_out.items() if os.path.realpath(f) not in used
+        f"{f} ({why})" for f, why in folders.left_out.items() if os.path.realpath(f) not in used
     ]:
         message = f"These were left out: {list_some(left_out)}. Name any that is a scene."
         warnings.warn(message, ImageryWarning, stacklevel=2)
     return _name_apart(_add_folder_dates(sources))
 
 
-@dataclass
-class _Finder:
-    """Turns inputs into sources, and notes what it passes over in folders, and why."""
+def _expand(given: Any, folders: FolderReader) -> Iterator[SceneSource]:
+    if isinstance(given, SceneSource | Scene | DatasetReaderBase):
+        yield as_source(given)
+    elif isinstance(given, str | os.PathLike):
+        yield from _expand_text(os.fspath(given), folders)
+    elif isinstance(given, dict) or type(given).__module__.startswith("pystac"):
+        yield from stac_api.scenes_in(given, folders.asset, folders.wanted)
+    elif isinstance(given, Iterable) and not hasattr(given, "shape") and type(given) is not bytes:
+        several = [os.fspath(one) if isinstance(one, os.PathLike) else one for one in given]
+        # A shell turns `folder/*` into every file there.
+        files = [one for one in several if isinstance(one, str)] if len(several) > 1 else []
+        joined = folders.join_named(list(filter(is_here, files)))
+        joined |= {file: [] for file in files if _SIDECARS.search(f"/{file}")}
+        for one in several:
+            is_joined = isinstance(one, str) and one in joined
+            yield from joined[one] if is_joined else _expand(one, folders)
+    else:
+        raise InputError(
+            f"A scene cannot be of the type {type(given).__name__}. Give a path, a URL, a STAC "
+            "item or an open rasterio dataset, which can be in memory."
+        )
 
-    asset: str | None
-    left_out: dict[Path, str] = field(default_factory=dict)
 
-    def expand(self, given: Any) -> Iterator[SceneSource]:
-        if isinstance(given, SceneSource | Scene | DatasetReaderBase):
-            yield as_source(given)
-        elif isinstance(given, str | os.PathLike):
-            yield from self._expand_text(os.fspath(given))
-        elif isinstance(given, dict) or type(given).__module__.startswith("pystac"):
-            yield from stac_api.scenes_in(given, self.asset)
-        elif (
-            isinstance(given, Iterable) and not hasattr(given, "shape") and type(given) is not bytes
-        ):
-            several = list(given)
-            for one in several:
-                # A shell turns `folder/*` into every file there.
-                if len(several) == 1 or not str(one).lower().endswith(_SIDECARS):
-                    yield from self.expand(one)
-        else:
-            raise InputError(
-                f"A scene cannot be of the type {type(given).__name__}. Give a path, a URL, a STAC "
-                "item or an open rasterio dataset, which can be in memory."
-            )
-
-    def _expand_text(self, text: str) -> Iterable[SceneSource]:
-        path = file_path(text)
-        suffix = path.suffix.lower()
-        if is_url(text):
-            is_api = {"collections", "search"} & set(path.parts) and suffix not in SCENE_SUFFIXES
-            is_stac = suffix in _JSON or (is_api and "assets" not in path.parts)
-            return stac_api.scenes_in(text, self.asset) if is_stac else [as_source(text)]
-        if "://" in text or text.startswith("/vsi"):
-            if suffix in _JSON:
-                raise InputError(
-                    f"{text} is STAC, which is read over HTTP. Give its https:// address."
-                )
-            return [as_source(text)]
-        if re.match(r"[a-z][a-z\d]+:[/\\]", text):
-            raise InputError(f"{text} is a URL that has lost a slash. Give it as text, not a Path.")
-        local = Path(text).expanduser()
-        if local.is_dir():
-            return self._choose(self._walk(local), text)
-        if not local.exists() and re.search(r"[*?[]", text):
-            matches = map(Path, sorted(glob.glob(str(local), recursive=True)))  # noqa: PTH207
-            return self._choose(
-                (f for m in matches for f in (self._walk(m) if m.is_dir() else [m])), text
-            )
-        return stac_api.scenes_in(str(local), self.asset) if suffix in _JSON else [as_source(local)]
-
-    def _walk(self, folder: Path) -> Iterator[Path]:
-        def refuse(error: OSError) -> None:
-            raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
-
-        for parent, folders, names in os.walk(folder, onerror=refuse):
-            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-            links = (link for name in folders if (link := Path(parent, name)).is_symlink())
-            self.left_out.update(dict.fromkeys(links, "a link to a folder"))
-            yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-
-    def _choose(self, candidates: Iterable[Path], given: str) -> list[SceneSource]:
-        """The scenes among files. A raster that a STAC item or VRT stands for is not another."""
-        files = list(dict.fromkeys(candidates))
-        rasters = [file for file in files if file.suffix.lower() in SCENE_SUFFIXES]
-        stems = {raster.with_suffix("") for raster in rasters}
-        left_out = {
-            f: "a format to convert or unpack" for f in files if _OTHER_IMAGERY.search(f.name)
-        }
-        for raster in rasters:
-            if _NOT_SCENES.search(raster.name):
-                left_out[raster] = "a vendor's preview or mask"
-            elif raster.with_name(_MASK_ENDING.sub("", raster.name)) in stems:
-                left_out[raster] = "named like a mask, for --mask"
-        rasters = [raster for raster in rasters if raster not in left_out]
-        downloads = {raster.name for raster in rasters}
-        sources, parts = [], []
-        for file in files:
-            if file.suffix.lower() == ".vrt":
-                names = re.findall(
-                    r"<SourceFilename[^>]*>([^<]+)", file.read_text("utf-8", "replace")
-                )
-                parts += [str(file.parent / html.unescape(name)) for name in names]
-            elif file.suffix.lower() in _JSON and (document := stac_document(file)):
-                for item in stac.items_of(document):
-                    source = stac.scene_of(item, str(file), self.asset)
-                    hrefs = stac.asset_hrefs(item, str(file)).values()
-                    if not rasters or (source.fault is None and Path(source.href).is_file()):
-                        sources.append(source)
-                        parts += hrefs
-                    # An item saved beside its download still points at the server.
-                    elif file.with_suffix("") not in stems and not downloads & {
-                        file_path(h).name for h in hrefs
-                    }:
-                        left_out[file] = "a STAC item whose imagery is not here"
-        taken = set(map(os.path.realpath, parts))
-        sources += [as_source(f) for f in rasters if not taken or os.path.realpath(f) not in taken]
-        if not sources:
-            held = (
-                f" It has only {list_some([file.name for file in left_out])}." if left_out else ""
-            )
-            raise InputError(
-                f"{given} has no imagery: no GeoTIFF, JPEG 2000, VRT, PNG or STAC item.{held}"
-            )
-        self.left_out |= left_out
-        return sources
+def _expand_text(text: str, folders: FolderReader) -> Iterable[SceneSource]:
+    path = file_path(text)
+    suffix = path.suffix.lower()
+    is_stac = suffix in JSON_SUFFIXES
+    if is_url(text):
+        is_api = {"collections", "search"} & set(path.parts) and suffix not in SCENE_SUFFIXES
+        is_stac = is_stac or bool(is_api and "assets" not in path.parts)
+    elif "://" in text or text.startswith("/vsi"):
+        if is_stac:
+            raise InputError(f"{text} is STAC, which is read over HTTP. Give its https:// address.")
+    elif re.match(r"[a-z][a-z\d]+:[/\\]", text):
+        raise InputError(f"{text} is a URL that has lost a slash. Give it as text, not a Path.")
+    elif (local := Path(text).expanduser()).is_dir():
+        return folders.choose(folders.walk(local), text)
+    elif suffix == ".zip" and (members := list_archive(str(local))):
+        return folders.choose(members, text)
+    elif not local.exists() and re.search(r"[*?[]", text):
+        matches = map(Path, sorted(glob.glob(str(local), recursive=True)))  # noqa: PTH207
+        files = (f for m in matches for f in (folders.walk(m) if m.is_dir() else [str(m)]))
+        return folders.choose(files, text)
+    else:
+        text = str(local)
+    return stac_api.scenes_in(text, folders.asset, folders.wanted) if is_stac else [as_source(text)]
 
 
 def _add_folder_dates(sources: list[SceneSource]) -> list[SceneSource]:

@@ -4,10 +4,11 @@ of an answer. Local files need no extra."""
 from __future__ import annotations
 
 import json
-import warnings
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 from urllib.parse import urljoin
 
@@ -16,9 +17,18 @@ import shapely
 
 from skytally.errors import InputError, check_url, hide_secrets, hide_secrets_in_logs, require
 from skytally.files.inputs import check_file
-from skytally.imagery.metadata import Json, is_url, stac_metadata
+from skytally.imagery.addresses import is_url
+from skytally.imagery.metadata import Json
 from skytally.imagery.opening import SceneSource
-from skytally.imagery.stac import items_of, links_of, resolve_link, scene_of
+from skytally.imagery.stac import (
+    SceneFilter,
+    asset_hrefs,
+    items_of,
+    links_of,
+    resolve_link,
+    scene_of,
+)
+from skytally.runtime import map_ahead
 
 MAX_ITEMS = 100_000
 MAX_STAC_MB = 500
@@ -28,6 +38,7 @@ RETRIES = 4
 BACKOFF_S = 0.5
 
 _PAGE_ITEMS = 100
+_CONNECTIONS = 8
 _MOST_QUERY_BOXES = 50
 _MOST_EMPTY_PAGES = 100
 
@@ -54,41 +65,35 @@ def search_stac(
         max_cloud_percent: Leave out cloudier items. Those that state no cloud cover are kept.
         asset: The asset to read, or three for red, green and blue; by default the best.
     """
-    if max_cloud_percent is not None and not 0 <= max_cloud_percent <= 100:
-        raise InputError(f"A cloud cover of {max_cloud_percent}% is impossible. Give 0 to 100.")
-    server, zones = Server(), None if area is None else _to_degrees(area)
-    tree = None if zones is None else shapely.STRtree(zones)
-    href, method, parameters = server.search_request(url, zones, collections, dates)
-    scenes, matched = {}, 0
-    for page in server.pages(href, method, parameters):
-        for item in items_of(page):
-            matched += 1
-            _check_item_count(matched, url)
-            # Not left to the server: few can filter by cloud, and those drop items without it.
-            cloud = stac_metadata(item).cloud_percent or 0
-            if max_cloud_percent is not None and cloud > max_cloud_percent:
-                continue
-            if tree is not None and item.get("geometry"):
-                footprint = shapely.make_valid(shapely.geometry.shape(item["geometry"]))
-                if not len(tree.query(footprint, "intersects")):
-                    continue
-            scenes[item.get("collection"), item["id"]] = scene_of(item, href, asset)
+    # Cloud is not left to the server: few can filter by it, and those drop items without it.
+    server, wanted = Server(), SceneFilter(area, dates, max_cloud_percent)
+    href, method, parameters = server.search_request(url, wanted, collections)
+    items = (item for page in server.pages(href, method, parameters) for item in items_of(page))
+    scenes = {
+        (item.get("collection"), item["id"]): _to_scene(item, href, asset)
+        for item in _limit_count(items, url)
+        if wanted.keeps_item(item)
+    }
     if not scenes:
-        near = f" ({matched} nearby are too cloudy or miss the zones)" if matched else ""
+        near = f" ({n} nearby are too cloudy or miss the zones)" if (n := wanted.rejected) else ""
         raise InputError(f"{url} has no scene that fits{near}. Widen the search.")
     return sorted(scenes.values(), key=lambda scene: (scene.date or "", scene.name))
 
 
-def scenes_in(given: Any, asset: str | None = None) -> list[SceneSource]:
-    """The scenes of a STAC document: its path, URL or dict, or a pystac or pystac-client object."""
+def scenes_in(given: Any, asset: str | None, wanted: SceneFilter) -> list[SceneSource]:
+    """The scenes of a STAC document: its path, URL or dict, or a pystac or pystac-client object.
+    An item that is given alone is read wherever its footprint says that it lies."""
     name = given if isinstance(given, str) else f"The {type(given).__name__}"
+    rejected = wanted.rejected
     try:
-        items = list(islice(_walk_items(given), MAX_ITEMS + 1))
-        _check_item_count(len(items), name)
-        scenes = [scene_of(item, base, asset) for item, base in items]
+        scenes = [
+            _to_scene(item, base, asset)
+            for item, base, is_alone in _limit_count(_walk_items(given, wanted), name)
+            if wanted.keeps_item(item, anywhere=is_alone)
+        ]
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{name} is not valid STAC ({error!r}).") from error
-    if not scenes:
+    if not scenes and wanted.rejected == rejected:
         raise InputError(
             f"{name} holds no STAC item, so it is no scene. "
             "If it is zones or a mask, put its flag before it."
@@ -96,43 +101,102 @@ def scenes_in(given: Any, asset: str | None = None) -> list[SceneSource]:
     return scenes
 
 
+def _to_scene(item: Json, base: str, asset: str | None) -> SceneSource:
+    source = scene_of(item, base, asset)
+    if not (is_url(base) and is_url(source.href) and "?" in source.href):
+        return source
+    own = next((urljoin(base, link["href"]) for link in links_of(item, "self")), base)
+    return replace(source, renew=partial(_sign_again, own))
+
+
+def _sign_again(item_url: str, href: str) -> str:
+    """A catalog that signs its assets gives new signatures when it is asked again."""
+    path = href.partition("?")[0]
+    for item in items_of(next(Server().pages(item_url))):
+        for fresh in asset_hrefs(item, item_url).values():
+            fresh_path, _, signature = fresh.partition("?")
+            if path in (fresh_path, f"{fresh_path}.msk"):
+                return f"{path}?{signature}"
+    return href
+
+
+def _limit_count(items: Iterable[Any], name: str) -> Iterator[Any]:
+    for count, item in enumerate(items, 1):
+        _check_item_count(count, name)
+        yield item
+
+
 def _check_item_count(count: int, name: str) -> None:
     if count > MAX_ITEMS:
         raise InputError(f"{name} has over {MAX_ITEMS:,} items. Search by zones and dates.")
 
 
-def _walk_items(given: Any) -> Iterator[tuple[Json, str]]:
-    """Each item, and where it came from."""
+def _walk_items(given: Any, wanted: SceneFilter) -> Iterator[tuple[Json, str, bool]]:
+    """Each item, where it came from, and whether it is all that was given."""
     if isinstance(given, str):
-        yield from _crawl(given)
+        yield from _crawl(given, wanted)
     elif isinstance(given, dict):
-        yield from ((item, "") for item in items_of(given))
+        _check_item_count(len(items := items_of(given)), "The dict")
+        yield from ((item, "", item is given) for item in items)
     elif hasattr(given, "items_as_dicts"):
-        yield from ((item, "") for item in given.items_as_dicts())
-    elif hasattr(given, "get_items"):
-        for item in given.get_items(recursive=True):
-            yield from _walk_items(item)
-    elif hasattr(given, "assets"):
-        yield given.to_dict(transform_hrefs=False), given.get_self_href() or ""
+        yield from ((item, "", False) for item in given.items_as_dicts())
+    elif hasattr(given, "assets") and not hasattr(given, "get_items"):
+        yield given.to_dict(transform_hrefs=False), given.get_self_href() or "", True
     else:
-        for item in given:
-            yield from _walk_items(item)
+        for each in given.get_items(recursive=True) if hasattr(given, "get_items") else given:
+            yield from ((item, base, False) for item, base, _ in _walk_items(each, wanted))
 
 
-def _crawl(start: str) -> Iterator[tuple[Json, str]]:
-    server, waiting, seen = Server(), [start], {start}
-    while waiting:
-        href = waiting.pop()
-        for document in server.pages(href) if is_url(href) else [_read_file(href)]:
-            yield from ((item, href) for item in items_of(document))
-            if document.get("type") in ("Feature", "FeatureCollection"):
-                continue
-            links = links_of(document, "items") or links_of(document, "item", "child")
-            for link in reversed(links):
-                if (target := resolve_link(link["href"], href)) and target not in seen:
-                    seen.add(target)
-                    waiting.append(target)
-            _check_item_count(len(seen), start)
+def _crawl(start: str, wanted: SceneFilter) -> Iterator[tuple[Json, str, bool]]:
+    """Level by level. On a server, a collection that is of other places or dates is passed over."""
+    server, level, seen = Server(), [start], {start}
+    queries: dict[str, Json] = {}
+
+    def read(href: str) -> Iterable[Json]:
+        if not is_url(href):
+            return [_read_file(href)]
+        pages = server.pages(href, "GET", queries.get(href))
+        return chain([next(pages)], pages)
+
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+        while level:
+            hrefs, level = level, []
+            is_remote = any(map(is_url, hrefs))
+            answers = (
+                map_ahead(threads, read, hrefs, _CONNECTIONS) if is_remote else map(read, hrefs)
+            )
+            for href, documents in zip(hrefs, answers, strict=True):
+                for document in documents:
+                    for item in items_of(document):
+                        yield item, href, item is document and href == start
+                    if document.get("type") in ("Feature", "FeatureCollection"):
+                        continue
+                    if is_url(href) and not wanted.keeps_collection(document):
+                        continue
+                    listings = links_of(document, "items")
+                    for link in listings or links_of(document, "item", "child"):
+                        if (target := resolve_link(link["href"], href)) and target not in seen:
+                            seen.add(target)
+                            level.append(target)
+                            if listings and "?" not in target:
+                                queries[target] = _write_query(wanted, "GET")
+                    _check_item_count(len(seen), start)
+
+
+def _write_query(wanted: SceneFilter, method: str) -> Json:
+    """The zones and dates as the parameters of a STAC API."""
+    query: Json = {}
+    if wanted.zones is not None:
+        cover = _cover(wanted.zones)
+        # An outline may not fit in a URL.
+        if method == "POST":
+            query["intersects"] = shapely.geometry.mapping(cover)
+        else:
+            query["bbox"] = ",".join(map(str, cover.bounds))
+    if wanted.period:
+        times = (f"{t:%Y-%m-%dT%H:%M:%SZ}" if 1 < t.year < 9999 else ".." for t in wanted.period)
+        query["datetime"] = "/".join(times)
+    return query
 
 
 def _read_file(path: str) -> Json:
@@ -161,7 +225,7 @@ class Server:
         return stac_api_io.StacApiIO(timeout=TIMEOUT_S, max_retries=retry)
 
     def search_request(
-        self, url: str, zones: Any, collections: str | Sequence[str] | None, dates: str | None
+        self, url: str, wanted: SceneFilter, collections: str | Sequence[str] | None
     ) -> tuple[str, str, Json]:
         """The address, method and parameters of a search, as the landing page offers it."""
         links = self._read({"href": url}).get("links", [])
@@ -172,29 +236,11 @@ class Server:
         if not offers:
             raise InputError(f"{url} offers no search. Give a STAC API's landing page.")
         method = "POST" if "POST" in offers else "GET"
-        where: Json = {}
-        if zones is not None:
-            cover = _cover(zones)
-            # An outline may not fit in a URL.
-            where = {"intersects": cover} if method == "POST" else {"bbox": cover.bounds}
-        href = urljoin(url, offers[method])
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                search = require("pystac_client", "stac").ItemSearch(
-                    href,
-                    method=method,
-                    stac_io=self._io,
-                    limit=_PAGE_ITEMS,
-                    collections=collections or None,
-                    datetime=dates,
-                    **where,
-                )
-        except Exception as error:  # pystac-client raises plain Exception for a bad date
-            raise InputError(
-                f"The dates {dates!r} are not understood. Write 2020, 2020-06-01 or 2018/2020-06."
-            ) from error
-        return href, method, search.get_parameters()
+        query = {"limit": _PAGE_ITEMS, **_write_query(wanted, method)}
+        if collections:
+            names = collections if isinstance(collections, str) else ",".join(collections)
+            query["collections"] = names.split(",") if method == "POST" else names
+        return urljoin(url, offers[method]), method, query
 
     def pages(self, href: str, method: str = "GET", parameters: Any = None) -> Iterator[Json]:
         """A document and those after it. Unlike pystac-client, it reads on past an empty page."""
@@ -251,12 +297,6 @@ def _find_cause(error: BaseException) -> str:
     while error.__context__ is not None:
         error = error.__context__
     return hide_secrets(error)[:100] or type(error).__name__
-
-
-def _to_degrees(area: Any) -> Any:
-    if hasattr(area, "to_crs"):
-        area = (area.to_crs(4326) if area.crs else area).geometry.to_numpy()
-    return np.atleast_1d(area)
 
 
 def _cover(zones: Any) -> Any:

@@ -1,0 +1,91 @@
+"""Where a file is: on disk, in a zip archive or on a server. An address is always text."""
+
+import os
+import posixpath
+import re
+import zipfile
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from urllib.parse import parse_qs, unquote
+
+from skytally.errors import hide_secrets
+
+_IN_ARCHIVE = re.compile(r"/vsizip/(?!/?vsi)(?P<archive>.+?\.zip)/(?P<member>.+)", re.IGNORECASE)
+_MOST_SIDECAR_BYTES = 50_000_000
+
+
+def is_url(href: str) -> bool:
+    return href.startswith(("http://", "https://"))
+
+
+def is_remote(href: str) -> bool:
+    network_systems = ("/vsicurl", "/vsis3", "/vsigs", "/vsiaz")
+    return href.startswith(network_systems) or (
+        "://" in href and not href.startswith(("file", "zip:"))
+    )
+
+
+def strip_gdal_options(href: str) -> str:
+    """The URL in GDAL's `/vsicurl?option=value&url=URL`; any other address as it is."""
+    has_options = href.startswith("/vsicurl?")
+    return parse_qs(href.partition("?")[2]).get("url", ["vsicurl"])[0] if has_options else href
+
+
+def file_path(href: str) -> PurePosixPath:
+    """The path in an address, without the user part and query of a URL, which may be secret."""
+    href = strip_gdal_options(href)
+    if "://" not in href:
+        return PurePosixPath(href.replace(os.sep, "/"))
+    return PurePosixPath(unquote(hide_secrets(href).partition("?")[0]))
+
+
+def absolute_path(href: str) -> PurePosixPath:
+    """As `file_path`, with all the folders above a local file."""
+    return file_path(href if "://" in href or is_remote(href) else os.path.abspath(href))  # noqa: PTH100
+
+
+def beside(href: str, name: str) -> str:
+    """The address of a file that is named from the folder of a local one."""
+    if found := _IN_ARCHIVE.fullmatch(href):
+        member = posixpath.normpath(posixpath.join(posixpath.dirname(found["member"]), name))
+        return f"/vsizip/{found['archive']}/{member}"
+    return os.path.normpath(Path(href).parent / name)
+
+
+def stored_file(href: str) -> str:
+    """The archive that holds a file, or else the file itself."""
+    return found["archive"] if (found := _IN_ARCHIVE.fullmatch(href)) else href
+
+
+def list_archive(archive: str) -> list[str]:
+    """The addresses of the files in a zip archive, but for hidden ones. None if it is damaged."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(archive) as opened:
+        names = (name for name in opened.namelist() if not re.search(r"(^|/)(\.|__MAC)|/$", name))
+        return [f"/vsizip/{Path(archive).absolute()}/{name}" for name in sorted(names)]
+    return []
+
+
+def find_size(href: str) -> int | None:
+    """The bytes in a local file; None if there is none. No server is asked."""
+    with suppress(OSError, KeyError, zipfile.BadZipFile):
+        if found := _IN_ARCHIVE.fullmatch(href):
+            with zipfile.ZipFile(found["archive"]) as archive:
+                return archive.getinfo(found["member"]).file_size
+        return Path(href).stat().st_size if Path(href).is_file() else None
+    return None
+
+
+def is_here(href: str) -> bool:
+    return find_size(href) is not None
+
+
+def read_sidecar(href: str) -> bytes:
+    """A small local file's content; nothing if it is absent, large or cannot be read."""
+    with suppress(OSError, RuntimeError, zipfile.BadZipFile):
+        if not 0 < (find_size(href) or 0) <= _MOST_SIDECAR_BYTES:
+            return b""
+        if found := _IN_ARCHIVE.fullmatch(href):
+            with zipfile.ZipFile(found["archive"]) as archive:
+                return archive.read(found["member"])
+        return Path(href).read_bytes()
+    return b""
