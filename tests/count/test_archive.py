@@ -242,3 +242,16 @@ def test_each_zone_keeps_the_name_from_its_own_file(tmp_path):
     assert skytally.read_zones([west, east, west]).names.tolist() == ["west", "east"]
     LOTS[1:].assign(name="west").to_file(again := tmp_path / "c.gpkg")
     assert skytally.read_zones([west, again]).names.tolist() == ["a west", "c west"]
+
+
+@pytest.mark.parametrize("name", ["lot_cloud.json", "cloud_2018.zip"])
+def test_a_file_that_is_named_like_a_scenes_mask_is_never_skipped(tmp_path, name):
+    scene = write(tmp_path / "lot.tif", draw(80, 80, []))
+    (masks := tmp_path / "masks").mkdir()
+    zones_m((0, 0, 9, 9)).to_file(masks / "roofs.gpkg")
+    (masks / "lot.txt").touch()
+    with pytest.warns(UserWarning, match="not taken for masks.*lot.txt"):
+        skytally.open_scene(scene, mask=masks)
+    (masks / name).touch()
+    with pytest.raises(InputError, match=f"{name} is named like a mask for lot"):
+        skytally.open_scene(scene, mask=masks)

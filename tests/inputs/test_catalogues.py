@@ -15,7 +15,8 @@ import skytally
 from skytally.errors import ImageryError, ImageryWarning, InputError
 from skytally.imagery import Rect
 from skytally.imagery.dates import Period, dates_agree, middle_of_date, parse_date
-from skytally.imagery.sources import find_scenes
+from skytally.imagery.sources import find_scenes, list_scenes
+from skytally.options import ImageryOptions
 
 CARS = lattice(240, 160)
 LOT = zones_m((1, 1, 71, 47), name=["lot"])
@@ -94,6 +95,16 @@ def test_a_folder_of_items_is_filtered_and_their_rasters_do_not_come_back(tmp_pa
 )
 def test_an_item_that_does_not_say_where_it_is_is_kept(tmp_path, lot, change):
     assert rows(catalogue(tmp_path, [lot | change, *elsewhere(1)]))["count"].tolist() == [24]
+
+
+def test_tiles_that_vehicles_were_saved_from_are_kept_beyond_the_zones(tmp_path, lot):
+    write(tmp_path / "east.tif", draw(240, 160, CARS), utm() @ utm().translation(240, 0))
+    east = zones_m((73, 1, 143, 47)).to_crs(4326).total_bounds
+    path = catalogue(tmp_path, [lot, stac_item("east", "east.tif", east), *elsewhere(1)])
+    area, options = LOT.geometry, ImageryOptions()
+    assert [source.name for source in list_scenes(path, options, area)] == ["lot"]
+    [mosaic] = list_scenes(path, options, area, ["lot", "2020/east"])
+    assert len(mosaic.tiles) == 2
 
 
 def test_dates_also_choose_among_plain_files(tmp_path):

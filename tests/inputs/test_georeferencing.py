@@ -99,3 +99,8 @@ def test_a_scene_on_another_copy_of_the_world(tmp_path, crs, worlds):
     metres = Affine.translation(40_075_016.686 * worlds, 0) @ MERCATOR
     scene = write(tmp_path / "a.tif", IMAGE, degrees if crs == "EPSG:4326" else metres, crs)
     assert row(scene, LOT).count == 24
+
+
+def test_a_mask_on_another_copy_of_the_world(tmp_path):
+    mask = zones_m((0, 0, 36, 48)).to_crs(4326).translate(-360).to_frame("geometry")
+    assert row(write(tmp_path / "a.tif", IMAGE), LOT, mask=mask).count == 12

@@ -1,6 +1,6 @@
 """How each vendor lays out a delivery: which files are its imagery, metadata and cloud masks.
 
-To add a vendor, add a `Layout` to `LAYOUTS`. All is told from names; no file is opened here.
+To add a vendor, add a `VendorLayout` to `LAYOUTS`. All is told from names; no file is opened here.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Layout:
+class VendorLayout:
     """Patterns are regular expressions. Templates take the named groups of `imagery`.
 
     Attributes:
@@ -67,7 +67,7 @@ class Layout:
     enlargement: float = 1.0
 
 
-_MAXAR_ARD = Layout(
+_MAXAR_ARD = VendorLayout(
     imagery=r"(?P<id>[0-9A-F]{16})-(visual|ms|pan)\.tif",
     capture="{folder}{id}",
     products=[Product(["-visual"]), Product(["-ms"], needs_pan=True)],
@@ -78,14 +78,14 @@ _MAXAR_ARD = Layout(
     mask_name=r"[0-9A-F]{16}-clouds\.tif|cloud-mask-raster",
     coding=MaskCoding((1,), clear=(0, 1)),  # 2 is cloud, and 3 its shadow
 )
-_MAXAR_IMD = Layout(
+_MAXAR_IMD = VendorLayout(
     imagery=r"(?P<day>\d\d[A-Z]{3}\d\d)\d{6}-[PMS]\w{3}(_R\d+C\d+)?-(?P<order>\d+_\d\d_P\d+)\.\w+",
     capture="{day}{order}",
     products=[Product([r"\d-S"]), Product([r"\d-M"], needs_pan=True)],
     pan=r"\d-P",
     extras=r"[-_](BROWSE|LAYOUT)\.\w+$",
 )
-_AIRBUS = Layout(
+_AIRBUS = VendorLayout(
     imagery=r"IMG_(?P<product>(?P<satellite>PHR1[AB]|PNEO\d)(_(PMS|MS|P)(-N)?)?_(?P<time>\d{15})"
     r"(_(PMS|MS|PAN)(-N|-FS)?)?_[A-Z]{3}_(?P<order>\w+?)(-\d+)?)(_(RGBN?|NED|P))?_R\d+C\d+\.\w+",
     capture="{satellite}{time}{order}",
@@ -99,7 +99,7 @@ _AIRBUS = Layout(
     extras=r"(^|/)((PREVIEW|ICON)_[^/]*|LIBRARY/[^/]*\.(JPG|PNG))$",
     masks=[f"MASKS/{kind}_{{product}}{end}.GML" for kind in ("CLD", "SNW") for end in ("", "_MSK")],
 )
-_SKYSAT = Layout(
+_SKYSAT = VendorLayout(
     imagery=r"(?P<id>\d{8}_\d{6}_ss[a-z\d]+_u?\d{4})_(visual|pansharpened|analytic|panchromatic)"
     r"(_SR|_sr|_dn)?(?P<tools>(_clip|_reproject|_file_format)*)\.tif",
     capture="{folder}{id}{tools}",
@@ -126,7 +126,7 @@ _SKYSAT = Layout(
     mask_name=r"(.*_)?udm2(_\w+)?(\.tif)?",
     coding=MaskCoding((2, 3, 4, 5, 6), clear=(0,)),  # snow, shadow, two kinds of haze, and cloud
 )
-_KOMPSAT = Layout(
+_KOMPSAT = VendorLayout(
     imagery=r"(?P<id>K3A?_\d{14}_\d+_\d+_L1[GOR])_P?[PRGBN]\.tif",
     capture="{folder}{id}",
     products=[
@@ -141,7 +141,7 @@ _KOMPSAT = Layout(
         "resolution_m": r"<CollectedGSD>\s*<Column>([\d.]+)</Column>\s*<Row>([\d.]+)",
     },
 )
-_SATELLOGIC = Layout(
+_SATELLOGIC = VendorLayout(
     imagery=r"(?P<id>\d{8}_\d{6}(_\d{3})?_SN\d+)_(?P<level>L[13][BCD]?)(?P<kind>(_SR)?_MS)"
     r"(?P<cell>_\d+[NS]_\d+_\d+)?(?i:_VISUAL|_TOA|_analytic)?(?P<end>(_\d+)?\.(vrt|tif))",
     capture="{folder}{id}{kind}{cell}",
@@ -161,7 +161,7 @@ LAYOUTS = (_MAXAR_ARD, _MAXAR_IMD, _AIRBUS, _SKYSAT, _KOMPSAT, _SATELLOGIC_ENLAR
 class DeliveredFile(NamedTuple):
     """A file of imagery that fits a layout, and the parts of its name."""
 
-    layout: Layout
+    layout: VendorLayout
     parts: dict[str, str]
     bands: tuple[int, ...] | None
 
@@ -187,7 +187,7 @@ def find_coding(*names: str) -> MaskCoding | None:
     return None
 
 
-def is_extra(href: str, layouts: Iterable[Layout] = LAYOUTS) -> bool:
+def is_extra(href: str, layouts: Iterable[VendorLayout] = LAYOUTS) -> bool:
     """Whether it is a preview, logo or mask of one of these layouts."""
     path = str(file_path(href))
     return any(re.search(layout.extras, path) for layout in layouts)
@@ -210,7 +210,7 @@ class SceneFiles(NamedTuple):
 class Capture:
     """All the imagery of one capture in a delivery."""
 
-    layout: Layout
+    layout: VendorLayout
     files: list[str]
 
     def choose_scenes(self) -> Iterator[SceneFiles]:

@@ -62,6 +62,7 @@ if TYPE_CHECKING:
 
 _VECTOR_SUFFIXES = (*VECTOR_SUFFIXES, ".json", ".zip", ".gml", ".csv")
 _FOLDER_SUFFIXES = (*SCENE_SUFFIXES, *VECTOR_SUFFIXES, ".gml")
+_DOCUMENT_SUFFIXES = (".txt", ".md", ".pdf", ".html", ".xml", ".log", ".qml")
 
 
 class RasterMask:
@@ -119,7 +120,8 @@ class VectorMask:
         self.name: str = hide_secrets(path)
         self.files: Sequence[str] = [stored_file(path)]
         on_map = fits_degrees(frame) or (frame.crs is not None and not frame.crs.is_geographic)
-        self.crs = ensure_crs(frame, path).crs.to_wkt() if on_map else None
+        frame = ensure_crs(frame, path) if on_map else frame
+        self.crs = frame.crs.to_wkt() if on_map else None
         self.outlines = _to_polygons(frame.geometry.to_numpy(), path)
         self._tree = shapely.STRtree(self.outlines)
 
@@ -218,10 +220,12 @@ def _read_polygons(href: str) -> Any:
 
 
 class GivenMask(NamedTuple):
-    """A file or GeoDataFrame, and whether the user named it rather than its folder or a glob."""
+    """A file or GeoDataFrame, and whether the user named it rather than its folder or a glob.
+    A file of a folder that is in no format of masks `is_skipped`."""
 
     source: Any
     is_named: bool
+    is_skipped: bool = False
 
 
 def list_masks(given: Any) -> list[GivenMask]:
@@ -241,11 +245,8 @@ def list_masks(given: Any) -> list[GivenMask]:
             raise InputError(f"--mask {each} holds no raster or vector file.")
         masks += [GivenMask(file, False) for file in files]
         owners = {*files, *(str(Path(file).with_suffix("")) for file in files)}
-        if rest := [
-            f for f in found if not owners & {f.removesuffix(".aux.xml"), f.rsplit(".", 1)[0]}
-        ]:
-            message = f"These were not taken for masks: {list_some(rest)}. Name any that is one."
-            warnings.warn(message, DataWarning, stacklevel=2)
+        rest = (f for f in found if not owners & {f.removesuffix(".aux.xml"), f.rsplit(".", 1)[0]})
+        masks += [GivenMask(file, False, is_skipped=True) for file in rest]
     return masks
 
 
@@ -260,7 +261,11 @@ def assign_masks(
     index = _SceneIndex(sources, mosaics)
     assigned: list[list[CloudMask]] = [[] for _ in sources]
     unused, refusals = [], []
-    for source, is_named in given:
+    named = {os.path.realpath(m.source) for m in given if m.is_named and isinstance(m.source, str)}
+    skipped = (mask.source for mask in given if mask.is_skipped)
+    index.check_skipped([file for file in skipped if os.path.realpath(file) not in named])
+    given = [mask for mask in given if not mask.is_skipped]
+    for source, is_named, _ in given:
         parts = list(index.read_parts(source))
         touched = [index.find_touched(part) for part in parts]
         for part, positions in zip(parts, touched, strict=True):
@@ -344,6 +349,19 @@ class _SceneIndex:
             scenes = (positions, bool(name)) if name or date else by_file
             label = f" ({f'{name} {date or str()}'.strip()})" if name or date else ""
             yield _MaskPart(VectorMask(rows, path), *scenes, label)
+
+    def check_skipped(self, files: Sequence[str]) -> None:
+        """Refuse a file that looks meant for one of these scenes, and name the others."""
+        for file in (file for file in files if not file.lower().endswith(_DOCUMENT_SUFFIXES)):
+            positions, names_scene = self._match_file(file)
+            if positions and (names_scene or date_in_name(file_path(file).stem)):
+                raise InputError(
+                    f"{file} is named like a mask for {self._sources[min(positions)].name}, but "
+                    "its format is not taken from a folder. Give it with --mask, or move it."
+                )
+        if files:
+            message = f"These were not taken for masks: {list_some(files)}. Name any that is one."
+            warnings.warn(message, DataWarning, stacklevel=3)
 
     def find_touched(self, part: _MaskPart) -> list[int]:
         """Those of its scenes that a mask reaches, or may: it cannot be told off the map."""

@@ -53,11 +53,19 @@ Scenes = Any
 """One or a list of: a path, folder, glob, URL, STAC object, open scene or rasterio dataset."""
 
 
-def list_scenes(scenes: Scenes, options: ImageryOptions, area: Any = None) -> list[SceneSource]:
-    """The scenes of a run, with tiles joined and masks assigned. `area` narrows STAC inputs."""
+def list_scenes(
+    scenes: Scenes, options: ImageryOptions, area: Any = None, saved_scenes: Iterable[str] = ()
+) -> list[SceneSource]:
+    """The scenes of a run, with tiles joined and masks assigned.
+
+    `area` narrows STAC inputs. The scenes and tiles that saved vehicles were found on are kept all
+    the same, so that they form the mosaics that they did then.
+    """
     masks = list_masks(options.mask)
     is_on_earth = getattr(area, "crs", None) and not is_local(area.crs.to_wkt())
-    wanted = SceneFilter(area if is_on_earth else None, options.dates, options.max_cloud_percent)
+    wanted = SceneFilter(
+        area if is_on_earth else None, options.dates, options.max_cloud_percent, saved_scenes
+    )
     sources = find_scenes(
         [*as_list(scenes), *_search(options, area)],
         asset=options.asset,

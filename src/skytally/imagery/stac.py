@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -41,18 +41,25 @@ class SceneFilter:
 
     Args:
         area: A GeoDataFrame or GeoSeries, or shapely geometries in longitude and latitude.
+        scene_names: Scenes that are wanted wherever they lie.
 
     Attributes:
         rejected: How many items and collections have not fitted so far.
     """
 
     def __init__(
-        self, area: Any = None, dates: str | None = None, max_cloud_percent: float | None = None
+        self,
+        area: Any = None,
+        dates: str | None = None,
+        max_cloud_percent: float | None = None,
+        scene_names: Iterable[str] = (),
     ) -> None:
         if max_cloud_percent is not None and not 0 <= max_cloud_percent <= 100:
             raise InputError(f"A cloud cover of {max_cloud_percent}% is impossible. Give 0 to 100.")
         self._area, self._max_cloud_percent = area, max_cloud_percent
         self.period = parse_period(dates) if dates else None
+        # Namesakes have their folders before their name, or a number after it.
+        self._ids = {re.sub(r"^.*/| \(\d+\)$", "", name) for name in scene_names}
         self.rejected = 0
 
     @cached_property
@@ -77,6 +84,7 @@ class SceneFilter:
 
     def keeps_item(self, item: Json, anywhere: bool = False) -> bool:
         start, end = stac_times(item.get("properties", {}))
+        anywhere = anywhere or str(item.get("id")).rpartition("/")[2] in self._ids
         has_cloud_limit = self._max_cloud_percent is not None
         fits = (
             self.keeps_date(f"{start or ''}/{end or ''}")
@@ -92,7 +100,7 @@ class SceneFilter:
         times = extent.get("temporal", {}).get("interval") or [[None, None]]
         boxes = extent.get("spatial", {}).get("bbox") or []
         fits = any(self.keeps_date(f"{start or ''}/{end or ''}") for start, end in times)
-        fits = fits and self._touches(list(map(_to_box, boxes)))
+        fits = fits and (bool(self._ids) or self._touches(list(map(_to_box, boxes))))
         self.rejected += not fits
         return fits
 
