@@ -152,6 +152,12 @@ def test_a_period_holds_just_the_days_that_begin_like_it(day, length, other):
         assert Period.of(text).start <= middle_of_date(text) <= Period.of(text).end
 
 
+@pytest.mark.parametrize("dates", ["20200601", "2020-13", "2021/2020", "2020-6", "2019/2020/2021"])
+def test_dates_that_are_not_understood(dates):
+    with pytest.raises(InputError, match="not understood"):
+        rows("lot.tif", dates=dates)
+
+
 def test_a_span_is_a_date_like_any_other():
     assert parse_date(span := "2015-11/2016-04") == span
     assert [dates_agree(span, d) for d in ("2015", "2016-04-30", "2016-05")] == [True, True, False]

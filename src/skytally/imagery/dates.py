@@ -56,6 +56,7 @@ _FOLDER_WORDS = re.compile(
     r"naip|ortho(photo)?s?|image(s|ry)|scenes?|aerial|satellite|survey|flight|year|date|masks?",
     re.I,
 )
+_SPAN = re.compile("/".join([r"(19|20)\d\d-(0[1-9]|1[0-2])"] * 2))
 _LONGEST_SURVEY_YEARS = 4
 _NAIP = re.compile(r"(m_\d{7}_[ns][ew]_\d+_\w+?_\d{8})_\d{8}", re.I)  # then its processing date
 _NAIP_COUNTY = re.compile(r"ortho\w*_\d-\d_\w+_[a-z]{2}\d{3}(?=_\d{4})", re.I)
@@ -96,7 +97,7 @@ def parse_date(text: str) -> str | None:
             return datetime.fromisoformat(text.upper()).isoformat(timespec="seconds")
     except ValueError:
         pass
-    is_whole = _YEAR.fullmatch(text) or re.fullmatch(r"(\d{4}-(0[1-9]|1[0-2])(/|$)){2}", text)
+    is_whole = _YEAR.fullmatch(text) or _SPAN.fullmatch(text)
     return text if is_whole else _only(_scan(text)[1], text)
 
 
@@ -170,6 +171,8 @@ def middle_of_date(text: str) -> datetime:
 
 def _start_of_date(text: str) -> datetime:
     """A time without an offset is taken as UTC."""
+    if not re.match(r"\d{4}($|-\d\d($|-))", text):  # Python also reads 20200601 and weeks
+        raise ValueError(text)
     start = datetime.fromisoformat(text.upper() + "-01-01"[len(text) - 4 :])
     return start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)
 

@@ -15,7 +15,7 @@ from skytally.errors import ImageryError, InputError, list_some
 from skytally.files.inputs import SCENE_SUFFIXES
 from skytally.imagery import stac
 from skytally.imagery.addresses import beside, file_path, is_here, list_archive, read_sidecar
-from skytally.imagery.deliveries import Capture, VendorLayout, SceneFiles, group_captures, is_extra
+from skytally.imagery.deliveries import Capture, SceneFiles, VendorLayout, group_captures, is_extra
 from skytally.imagery.metadata import stac_document
 from skytally.imagery.opening import SceneSource, as_source
 from skytally.imagery.raster import Raster, explain_format
