@@ -267,6 +267,9 @@ class DatasetOptions(Options):
     area: PathLike | None = option(
         None, "--area FILE|near-labels", str, "The ground that was labelled in the GIS."
     )
+    class_field: str | None = option(
+        None, "--class-field NAME", str, "The field that holds the class of labels from a GIS."
+    )
     image_size: tuple[int, int] | str | None = option(
         None, "--image-size WxH", str, "The size, in pixels, of images that are absent."
     )
@@ -400,6 +403,7 @@ class TrainOptions(Options):
     images: PathLike | None = _share(DatasetOptions, "images")
     labels: PathLike | None = _share(DatasetOptions, "labels")
     area: PathLike | None = _share(DatasetOptions, "area")
+    class_field: str | None = _share(DatasetOptions, "class_field")
     gsd_m: float | None = _share(ImageryOptions, "gsd_m")
     bands: str | Sequence[int] | None = _share(ImageryOptions, "bands")
     classes: str | Sequence[str] | None = option(

@@ -215,8 +215,9 @@ def test_a_half_finished_study_of_0_2_0_goes_on(cli, tmp_path, monkeypatch):
 
 def test_the_matrix_scores_cars_alone_and_the_baseline_each_class(calls, tmp_path):
     image, images, boxes = picture(SPOTS, 200, 100), [], []
-    cv2.imwrite(str(path := tmp_path / "image.png"), image[..., ::-1])
     for number in range(8):
+        image[-1, -1] = number  # copies would all go to one split
+        cv2.imwrite(str(path := tmp_path / f"{number}.png"), image[..., ::-1])
         images.append(ImageInfo(f"VME{number:04}.png", 200, 100, path))
         kinds = labels(SPOTS, ("car", "truck"), [0] * 6 + [1] * 2)
         boxes.append(kinds.with_columns(image=images[-1].name))

@@ -313,7 +313,7 @@ def test_what_is_no_dataset_is_refused_with_a_remedy(tmp_path):
     for source, message in [
         (tmp_path / "absent", "does not exist"),
         (text(tmp_path / "a/notes.txt", "hello").parent, "--from"),
-        (text(tmp_path / "vme.zip", b"PK"), "Unpack"),
+        (text(tmp_path / "vme.tar", b"\0"), "Unpack"),
     ]:
         with pytest.raises(InputError, match=message):
             read_dataset(source)

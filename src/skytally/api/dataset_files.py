@@ -7,6 +7,7 @@ from typing import Any
 
 from skytally.datasets import Dataset, consolidate, split_dataset, tile_dataset, write_dataset
 from skytally.datasets.cdsi import Sources
+from skytally.datasets.copies import warn_shared_copies
 from skytally.datasets.read import read_source
 from skytally.datasets.splits import Ratios, parse_ratios
 from skytally.datasets.write import check_output
@@ -53,7 +54,10 @@ def convert_dataset(
     ratios = None if split is None else parse_ratios(split).tolist()
     dataset = read_source(source, DatasetOptions.pick(options))
     dataset = dataset.drop_absent_images() if skip_missing else dataset
-    dataset = split_dataset(dataset, ratios, seed) if ratios else dataset
+    if ratios:
+        dataset = split_dataset(dataset, ratios, seed)
+    else:
+        warn_shared_copies(dataset)
     return write_dataset(dataset, output, to, image_files=image_files, overwrite=overwrite)
 
 
@@ -82,7 +86,10 @@ def make_tiles(
     dataset = read_source(source, DatasetOptions.pick(options))
     dataset = dataset if image_files == "none" else dataset.drop_absent_images()
     tiles = tile_dataset(dataset, **vars(tiling), seed=seed)
-    tiles = split_dataset(tiles, ratios, seed) if ratios else tiles
+    if ratios:
+        tiles = split_dataset(tiles, ratios, seed)
+    else:
+        warn_shared_copies(dataset)
     return write_dataset(tiles, output, to, image_files=image_files, overwrite=overwrite)
 
 

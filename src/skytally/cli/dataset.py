@@ -27,11 +27,12 @@ if TYPE_CHECKING:
 app = Typer(help="Convert, tile, sample and examine labelled imagery.", no_args_is_help=True)
 
 OneSource = Annotated[
-    Path, Argument(metavar="SOURCE", help="A dataset's folder, its label file, or a GeoTIFF.")
+    Path, Argument(metavar="SOURCE", help="A dataset's folder, ZIP or label file, or a GeoTIFF.")
 ]
 ManySources = Annotated[list[Path], Argument(metavar="SOURCE...", help="Datasets.")]
 Output = Annotated[
-    Path, Option("--output", "-o", metavar="OUT", help="A folder, or a .json file for COCO alone.")
+    Path,
+    Option("--output", "-o", metavar="OUT", help="A folder, a .zip, or a .json for COCO alone."),
 ]
 To = Annotated[str, Option("--to", metavar="FORMAT", help="coco, yolo, yolo-obb, dota or vme.")]
 Split = Annotated[
@@ -63,7 +64,7 @@ def convert(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Convert xView, DOTA, VEDAI, DIOR, FAIR1M, VME, COCO, YOLO or GIS labels."""
+    """Convert the labels of a public dataset, a labelling tool or a GIS to another format."""
     options.update(split=split, seed=seed, image_files=image_files, overwrite=overwrite)
     dataset = skytally.convert_dataset(source, output, to, skip_missing=skip_missing, **options)
     _show_written(dataset, output, as_json)

@@ -60,7 +60,7 @@ def write_chips(
     inputs: Sequence[object],
 ) -> Dataset:
     """Cut and write the chips, a few at a time, and give them as a dataset."""
-    if Path(output).suffix.lower() == ".json":
+    if Path(output).suffix.lower() in (".json", ".zip"):
         raise InputError(f"Chips need a folder, so {output} cannot name them.")
     scenes, drops = _filter_scenes(sources, options)
     with (

@@ -33,6 +33,8 @@ from skytally.errors import DataWarning, InputError
 MODEL = "model"
 MODEL_LABELLED = "model-labelled"
 """How `MODEL` is spelled in files."""
+POINT_SIDE_M = 3.5
+"""The side of the nominal box round a vehicle that was marked with a point."""
 BOX_COLUMNS = ("left", "top", "right", "bottom")
 DEFAULTS: dict[str, bool | str | float] = {
     "point_only": False,

@@ -20,7 +20,8 @@ import shapely
 from skytally.boxes import Detections
 from skytally.boxes.geodesy import reproject
 from skytally.datasets.dataset import Drop, ImageInfo
-from skytally.errors import ImageryError, InputError
+from skytally.datasets.images import USUAL_GSD_M
+from skytally.errors import ImageryError, InputError, list_some
 from skytally.files.image_names import match_image_names, stem_of
 from skytally.files.tables import as_text, column_key, parse_numbers
 from skytally.files.vectors import ensure_crs, read_vector
@@ -36,11 +37,15 @@ if TYPE_CHECKING:
 AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
 MASK_CLASSES = ("ignore", "mask", "unlabelled", "unlabeled")
 _TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
+_KNOWN_FIELDS = ("scene", "zone", "split", "labelled_by")
+_MOST_CLASSES = 30
 _SAVED_COLUMNS = {"length_m", "width_m"}
 """By these, vehicles that skytally saved are known once they have lost their record."""
 
 
-def read_gis_labels(source: PathLike | gpd.GeoDataFrame, *, on_map: bool = False) -> GisLabels:
+def read_gis_labels(
+    source: PathLike | gpd.GeoDataFrame, *, on_map: bool = False, class_field: str | None = None
+) -> GisLabels:
     """Read labels in any vector format. With no CRS they are in pixels, unless `on_map`."""
     if isinstance(source, str | os.PathLike):
         frame, name, record = read_vector(source), str(source), read_record(source)
@@ -59,12 +64,17 @@ def read_gis_labels(source: PathLike | gpd.GeoDataFrame, *, on_map: bool = False
         dropped.append(Drop("labels", f"a score under {record.conf:g}", int(too_low.sum())))
         frame, fields = frame[~too_low], fields[~too_low]
     frame = gpd.GeoDataFrame(fields, geometry=frame.geometry.force_2d()).explode(ignore_index=True)
-    key = next((key for key in CLASS_FIELDS if key in frame), None)
-    names = frame[key].astype("string").fillna("").map(column_key) if key else frame.geom_type
-    kinds = [names.isin(AREA_CLASSES), names.isin(MASK_CLASSES)]
-    frame["kind"] = np.select(kinds, ["area", "mask"], "vehicle")
-    if key:  # `Car` and `car` are one class, spelled as it first was
-        frame["class"] = frame[key].groupby(names).transform("first")
+    if class_field and column_key(class_field) not in fields:
+        raise InputError(f"{name} has no field {class_field!r}. It has: {list_some(list(fields))}.")
+    frame["kind"] = "vehicle"
+    keys = [key for key in (column_key(class_field or ""), *CLASS_FIELDS) if key in fields]
+    if keys:
+        names = frame[keys[0]].astype("string").fillna("").map(column_key)
+        # Where the class has a field of its own, the usual one may still mark the areas.
+        marks = frame[keys[-1]].astype(str).str.lower() if class_field else names
+        for kind, words in (("area", AREA_CLASSES), ("mask", MASK_CLASSES)):
+            frame.loc[names.isin(words) | marks.isin(words), "kind"] = kind
+        frame["class"] = frame[keys[0]].groupby(names).transform("first")  # `Car` is `car`
     for flag in {"ignore", "point_only", "difficult"} & set(frame):
         frame[flag] = frame[flag].astype(str).str.strip().str.lower().isin(_TRUE_WORDS)
     return GisLabels(name, frame, record, tuple(dropped))
@@ -100,6 +110,21 @@ class GisLabels:
     features: gpd.GeoDataFrame
     record: VehicleRecord | None
     dropped: tuple[Drop, ...]
+
+    def in_pixels(self) -> GisLabels | None:
+        """With no CRS, if the file says that it is in the pixels of plain images."""
+        crs = self.features.crs
+        if not (self.record if crs is None else crs.name.lower().startswith("undefined")):
+            return None
+        return replace(self, features=self.features.set_crs(None, allow_override=True))
+
+    def find_class_like_fields(self) -> list[str]:
+        """If no field is the class, those whose text sorts the features into a few kinds."""
+        if "class" in self.features:
+            return []
+        texts = self.features.select_dtypes(["object", "string"])
+        kinds, most = texts.astype(str).nunique(), min(len(texts) / 2, _MOST_CLASSES)
+        return [str(key) for key in texts if 1 < kinds[key] <= most and key not in _KNOWN_FIELDS]
 
     def of_kind(self, kind: str) -> gpd.GeoDataFrame:
         return self.features[self.features["kind"] == kind]
@@ -188,6 +213,11 @@ class GisLabels:
         about the image at all, as with another date of the same place."""
         if self.record is None and not self._extents:  # no label names a scene
             return near
+        if image.crs is None:  # all plain images have the same place, so only names can tell
+            scenes = len(self.record.scenes if self.record else self._extents)
+            if scenes > 1 and (self.features["scene"] == "").any():
+                raise InputError(f"Labels in {self.name} have no `scene`. Fill in that column.")
+            return near[near["scene"].isin([*scene.names, ""])] if scene.names else None
         is_own, is_blank = near["scene"].isin(scene.names), near["scene"] == ""
         is_vehicle = near["kind"] == "vehicle"
         if not scene.names and self.record is None:
@@ -214,7 +244,7 @@ class GisLabels:
     @cached_property
     def _extents(self) -> dict[str, tuple[shapely.Geometry, str]]:
         """Where each scene lies, with a CRS: by its record, or else by its labels."""
-        crs, named = self.features.crs.to_string(), self.features[self.features["scene"] != ""]
+        crs, named = str(self.features.crs), self.features[self.features["scene"] != ""]
         extents = {
             str(name): (shapely.box(*rows.total_bounds), crs)
             for name, rows in named.groupby("scene")
@@ -234,15 +264,15 @@ def _find_recorded(
         return [old[0]] * len(images)  # its tiles were not recorded
     positions = match_image_names([scene.name for scene in old], [i.name for i in images], source)
     found = dict(zip(positions, old, strict=True))
-    placed = [scene for scene in record.scenes if scene.footprint and scene.crs]
+    placed = [scene for scene in record.scenes if scene.footprint]
     footprints = shapely.from_wkb([scene.footprint for scene in placed])
     frames = np.array([scene.crs for scene in placed], object)
     untested, refuted = {}, set()
     for position, image in enumerate(images):
         middle = image.on_map(np.array([image.width, image.height]) / 2)
         is_near = np.zeros(len(placed), bool)
-        for crs in set(frames):
-            x, y = reproject(middle, str(image.crs), crs)
+        for crs in (crs for crs in set(frames) if (crs is None) == (image.crs is None)):
+            x, y = reproject(middle, str(image.crs), str(crs))
             is_near |= (frames == crs) & shapely.intersects_xy(footprints, x, y)
         verdicts = _compare_scenes(image, [placed[n] for n in np.flatnonzero(is_near)])
         if same := [scene for scene, verdict in verdicts if verdict]:
@@ -270,8 +300,9 @@ def _compare_scenes(
     stem = stem_of(image.name)
     named = [each for each in candidates if stem in map(stem_of, [each.name, *each.tiles])]
     others = [each for each in candidates if each not in named]
+    gsd_m = None if image.crs else image.gsd_m or USUAL_GSD_M
     try:
-        with open_scene(str(image.path), bands=image.bands) as scene:
+        with open_scene(str(image.path), gsd_m=gsd_m, bands=image.bands) as scene:
             return [(each, _compare_samples(each, scene)) for each in named + others]
     except ImageryError:
         if named:

@@ -117,7 +117,7 @@ def pixel_sides_m(image: ImageInfo) -> Floats:
     return sides if image.gsd_m is None else sides * image.gsd_m / sides.prod() ** 0.5
 
 
-_USUAL_GSD_M = 0.3
+USUAL_GSD_M = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +187,7 @@ def _open_picture(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterat
     if bgr is None:
         raise ImageryError(f"{path} cannot be read as an image. Replace it, or remove it.")
     if bgr.shape[1::-1] != size:
-        _check_resizable(image, bgr.shape[1], bgr.shape[0])
+        check_labelled_size(image, bgr.shape[1], bgr.shape[0])
         shrinking = size[0] < bgr.shape[1]
         bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
     whole: NDArray[Any] = bgr
@@ -211,8 +211,8 @@ def _open_raster(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterato
         grid = raster.grid
         shrink = np.array([grid.width, grid.height]) / size
         if (shrink != 1).any():
-            _check_resizable(image, grid.width, grid.height)
-        side_m = (image.gsd_m or _USUAL_GSD_M) / shrink.mean()
+            check_labelled_size(image, grid.width, grid.height)
+        side_m = (image.gsd_m or USUAL_GSD_M) / shrink.mean()
         scene = Scene(image.name, raster, (side_m, side_m), blanks=raster.blanks)
 
         def read_window(x0: int, y0: int, x1: int, y1: int) -> Picture:
@@ -244,8 +244,9 @@ def _resample(picture: Picture, corners: Floats, shrink: Floats, size: tuple[int
     return Picture(rgb * valid[..., None], valid)
 
 
-def _check_resizable(image: ImageInfo, width: int, height: int) -> None:
-    if image.crop is None:
+def check_labelled_size(image: ImageInfo, width: int, height: int) -> None:
+    """Refuse a file of another size than its labels are for, unless it is to be resized."""
+    if image.crop is None and (width, height) != (image.width, image.height):
         raise ImageryError(
             f"{image.path} is {width} × {height} px, but its labels are for "
             f"{image.width} × {image.height}. Use the image that was labelled."

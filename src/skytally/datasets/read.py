@@ -13,11 +13,19 @@ from typing import Any
 
 import numpy as np
 
+from skytally.datasets.archives import is_archive, unpack
 from skytally.datasets.classes import map_classes
 from skytally.datasets.dataset import BOX_COLUMNS, Dataset, drop_all
 from skytally.datasets.formats.records import SIDECAR, Sidecar
 from skytally.datasets.images import needs_gdal
-from skytally.datasets.source import NEAR_LABELS, NUMBER, DatasetFiles, read_start, split_lines
+from skytally.datasets.source import (
+    ARCGIS_DEFINITION,
+    NEAR_LABELS,
+    NUMBER,
+    DatasetFiles,
+    read_start,
+    split_lines,
+)
 from skytally.errors import DataWarning, InputError
 from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 from skytally.files.output import input_paths
@@ -25,7 +33,11 @@ from skytally.options import DatasetOptions, PathLike, parse_size
 from skytally.runtime import pause_garbage_collector
 
 _FARTHEST_PX = 1e8
-_XML_READERS = {"dior": ("voc", "read_dior"), "fair1m": ("voc", "read_fair1m")}
+_READERS = {
+    "dior": ("voc", "read_dior"),
+    "fair1m": ("voc", "read_fair1m"),
+    "label-studio": ("label_studio", "read"),
+}
 """Every other format has a module of its name, with a function `read`."""
 
 
@@ -37,24 +49,26 @@ def read_dataset(
     images: PathLike | None = None,
     labels: PathLike | None = None,
     area: PathLike | None = None,
+    class_field: str | None = None,
     image_size: tuple[int, int] | None = None,
     gsd_m: float | None = None,
     bands: str | Sequence[int] | None = None,
     clean: bool = True,
     warn: bool = True,
 ) -> Dataset:
-    """Read xView, DOTA, VEDAI, DIOR, FAIR1M, VME, COCO, YOLO, or GeoTIFFs with GIS labels.
+    """Read a public dataset, a labelling tool's export, or GeoTIFFs with labels from a GIS.
 
     >>> skytally.read_dataset("demo/synthetic.tif", labels="demo/synthetic_truth.gpkg")
     <Dataset synthetic: 1 images, 196 labels>
 
     Args:
-        source: The dataset's folder, its label file, a GeoTIFF, or a `Dataset`.
+        source: The dataset's folder or ZIP archive, its label file, a GeoTIFF, or a `Dataset`.
         format: One of `FORMATS`, where it is not to be recognised from the files.
         images: The folder of images, where it is not in the dataset's own.
         labels: The vector file of labels, for GeoTIFFs.
         area: For GeoTIFFs, a vector file round the ground that was labelled, or `near-labels`
             for just the ground within 8 m of a label. The rest is masked out.
+        class_field: The field of `labels` that holds the class, if it has no usual name.
         image_size: The width and height of images that are absent.
         gsd_m: The pixel size of images that do not state theirs.
         bands: The red, green and blue bands of GeoTIFFs, from 1.
@@ -62,19 +76,23 @@ def read_dataset(
         warn: Whether to give a `DataWarning` if anything is dropped; `dropped` lists it anyway.
     """
     if isinstance(source, Dataset):
-        if any(given is not None for given in (format, images, labels, area)):
+        if any(given is not None for given in (format, images, labels, area, class_field)):
             raise InputError(
                 f"{source.name} is read already. Give format, images, labels and area with a path."
             )
         return _fill_in_images(source, open_source(".", None, None, None, image_size, gsd_m, bands))
-    files = open_source(source, images, labels, area, image_size, gsd_m, bands)
+    files = replace(
+        open_source(source, images, labels, area, image_size, gsd_m, bands), class_field=class_field
+    )
     name = (format or recognise_format(files)).lower().removesuffix("-obb")
     if name not in FORMATS:
         raise InputError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
-    if (files.area or files.labels) and name != "gis":
-        flag = "--area" if files.area else "--labels"
-        raise InputError(f"{flag} is for labels from a GIS, and {source} is {name}. Leave it out.")
+    for flag, value in (("--area", area), ("--labels", labels), ("--class-field", class_field)):
+        if value and name != "gis":
+            raise InputError(f"{flag} is for GIS labels, and {source} is {name}. Leave it out.")
     dataset = read_format(files, name)
+    archives = [path for path in input_paths(source, images) if is_archive(path)]
+    dataset = replace(dataset, inputs=(*dataset.inputs, *archives))
     if clean:
         dataset = drop_empty_labels(dataset)
     if warn:
@@ -91,6 +109,7 @@ def read_source(source: PathLike | Dataset, options: DatasetOptions) -> Dataset:
         images=options.images,
         labels=options.labels,
         area=options.area,
+        class_field=options.class_field,
         image_size=parse_size(size) if isinstance(size, str) else size,
         gsd_m=options.source_gsd_m,
         bands=options.bands,
@@ -111,7 +130,7 @@ def open_source(
     gsd_m: float | None = None,
     bands: str | Sequence[int] | None = None,
 ) -> DatasetFiles:
-    """Check the arguments of `read_dataset`."""
+    """Check the arguments of `read_dataset`, and unpack archives."""
     for path in (source, images, labels, None if area == NEAR_LABELS else area):
         if path is not None and not Path(path).exists():
             raise InputError(f"{path} does not exist. Check the path.")
@@ -123,13 +142,17 @@ def open_source(
         from skytally.imagery.opening import parse_bands
 
         bands = parse_bands(bands)
-    folder, file = (None if path is None else Path(path) for path in (images, labels))
-    return DatasetFiles(Path(source), folder, file, area, image_size, gsd_m, bands)
+    folder, file = _find_files(images) if images else None, Path(labels) if labels else None
+    return DatasetFiles(_find_files(source), folder, file, area, image_size, gsd_m, bands)
+
+
+def _find_files(given: PathLike) -> Path:
+    return unpack(path) if is_archive(path := Path(given)) else path
 
 
 def read_format(source: DatasetFiles, format: str, **choices: Any) -> Dataset:
     """Run a format's reader with its own `choices`, and drop what no use could be made of."""
-    module, function = _XML_READERS.get(format, (format, "read"))
+    module, function = _READERS.get(format, (format, "read"))
     reader = getattr(importlib.import_module(f"skytally.datasets.formats.{module}"), function)
     dataset: Dataset = reader(source, **choices)
     if not dataset.images:
@@ -187,9 +210,18 @@ def drop_empty_labels(dataset: Dataset) -> Dataset:
     return dataset.keep_labels(~(off[:, 0] | off[:, 1]), "wholly outside the image")
 
 
-FORMATS = ("xview", "dota", "vedai", "dior", "fair1m", "vme", "coco", "yolo", "gis")
+FORMATS = (
+    *("xview", "dota", "vedai", "dior", "fair1m", "vme"),
+    *("coco", "yolo", "cvat", "label-studio", "labelme", "gis"),
+)
 _FILES_LOOKED_AT = 200
-_COCO_KEYS = re.compile(r'"(images|annotations|categories|info|licenses)"\s*:')
+_JSON_MARKS = {
+    "gis": r'"Feature(Collection)?"',
+    "labelme": r'"shapes"\s*:\s*\[',
+    "label-studio": r'"((rectangle|polygon|keypoint)labels|was_cancelled|total_annotations)"\s*:',
+    "coco": r'"(images|annotations|categories|info|licenses)"\s*:',
+}
+"""What the start of a JSON file of each format holds. The first that fits counts."""
 
 
 def recognise_format(source: DatasetFiles) -> str:
@@ -204,19 +236,21 @@ def recognise_format(source: DatasetFiles) -> str:
     if source.path.is_file() and source.files(".yaml", ".yml"):
         return "yolo"
     votes = Counter(_xml_format(path) for path in _pick_evenly(source.files(".xml")))
+    if (source.root / ARCGIS_DEFINITION).is_file() and source.path.is_dir() and not votes["dior"]:
+        raise InputError(f"{source.path} is from ArcGIS. Export it again, as PASCAL VOC.")
     votes.update(_text_format(path) for path in _pick_evenly(source.files(".txt")))
     if found := [name for name, _ in votes.most_common() if name]:
         return found[0]
-    features = [bool(re.search(r'"Feature(Collection)?"', start)) for start in starts]
-    if any(_COCO_KEYS.search(s) and not f for s, f in zip(starts, features, strict=True)):
-        return "coco"
-    if source.files(*VECTOR_SUFFIXES) or any(features):
-        return "gis"
+    kinds = set(map(_json_format, starts)) | ({"gis"} if source.files(*VECTOR_SUFFIXES) else set())
+    if found := [name for name in ("coco", "labelme", "label-studio", "gis") if name in kinds]:
+        return found[0]
     if source.path.is_file() and source.files(".json"):
         return "coco"
     if any("names" in read_start(path) for path in source.files(".yaml", ".yml")):
         return "yolo"
-    if source.files(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+    if zipped := source.files(".zip"):
+        raise InputError(f"{source.path} holds only archives. Name one, such as {zipped[0].name}.")
+    if source.files(".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise InputError(f"{source.path} is, or holds only, an archive. Unpack it first.")
     remedy = "Name the format with --from"
     if source.files(*GEO_SUFFIXES):
@@ -228,10 +262,16 @@ def _pick_evenly(paths: list[Path]) -> list[Path]:
     return paths[:: len(paths) // _FILES_LOOKED_AT + 1]
 
 
+def _json_format(start: str) -> str:
+    return next((name for name, mark in _JSON_MARKS.items() if re.search(mark, start)), "")
+
+
 def _xml_format(path: Path) -> str:
     start = read_start(path)
     if "<objects" in start or "<possibleresult" in start:
         return "fair1m"
+    if "<annotations" in start:
+        return "cvat"
     return "dior" if "<annotation" in start else ""
 
 

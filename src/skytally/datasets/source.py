@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
@@ -26,19 +27,23 @@ VERSION_KEY = "skytally_format_version"
 """Near the start of every JSON file that skytally writes for a dataset."""
 MAX_FILES = 5_000_000
 NEAR_LABELS = "near-labels"
+ARCGIS_DEFINITION = "esri_model_definition.emd"
 
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}(-|__)")
+"""What Label Studio puts before the name of each file that is uploaded."""
+_IMAGE_FOLDERS = ("", "images", "satellite_images", "data", "JPEGImages")
 _LABEL_FOLDER = re.compile(r"(?i)labels?(txt.*|xmls?)?|annotations?(\d+|_\w+)?")
 
 
 def find_split_word(text: str) -> str:
     """The split that the last such word in a path or file name stands for, or the empty string."""
     words = re.findall(r"[a-z]+", text.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), "")
+    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), "")
 
 
 def leaves_dataset(name: str) -> bool:
@@ -61,6 +66,7 @@ class DatasetFiles:
     image_size: tuple[int, int] | None = None
     gsd_m: float | None = None
     bands: tuple[int, ...] | None = None
+    class_field: str | None = None
     stubs: set[Path] = field(default_factory=set, compare=False)
 
     @cached_property
@@ -109,7 +115,58 @@ class DatasetFiles:
 
     def find_image(self, stem: str, near: Path) -> Path | None:
         """The image of this stem that the label file `near` is about."""
-        return self.choose_image(self._images_by_stem.get(stem.lower(), []), near)
+        found, stem = self._images_by_stem, stem.lower()
+        return self.choose_image(found.get(stem) or found.get(_UPLOAD_MARK.sub("", stem), []), near)
+
+    def find_listed_images(
+        self, names: Sequence[str], listed_in: Path, *subsets: str
+    ) -> list[Path | None]:
+        """The file of each image that a label file lists by its path.
+
+        It is looked for in the folders where datasets keep their images, then by its last name
+        alone, as exports name folders that are gone. A file that could be several is none of them.
+        """
+        tops = [self.images.absolute()] if self.images else [listed_in.parent, self.root]
+        inner = [f.format(s) for s in subsets if s for f in ("images/{}", "{}", "{}/images")]
+        follow = _make_path_follower()
+        places = (follow(top, name) for top in tops for name in (*inner, *_IMAGE_FOLDERS))
+        folders = list(dict.fromkeys(filter(None, places)))
+        exact = [next(filter(None, (follow(f, name) for f in folders)), None) for name in names]
+        if None not in exact or not self._images_by_name:
+            return exact
+        split = find_split_word(" ".join(subsets))
+        found = [path or self._find_moved(n, split) for n, path in zip(names, exact, strict=True)]
+        claims = Counter(found)
+        return [a or (b if claims[b] == 1 else None) for a, b in zip(exact, found, strict=True)]
+
+    @cached_property
+    def _images_by_name(self) -> dict[str, list[Path]]:
+        """Beside a lone label file, only `images` is searched through: the rest may be anything."""
+        if self.images or self.path.is_dir():
+            files = self.image_files
+        else:
+            inner = ending_in(list_files(self.root / "images"), IMAGE_SUFFIXES)
+            files = [*inner, *self.files_beside(*IMAGE_SUFFIXES)]
+        found = defaultdict(list)
+        for path in dict.fromkeys(files):
+            found[path.name.lower()].append(path)
+        return found
+
+    def _find_moved(self, name: str, split: str) -> Path | None:
+        """Of its namesakes, the one whose folders end most as its own do, if there is just one."""
+        path, known = PurePosixPath(name.lower()), self._images_by_name
+        namesakes = known.get(path.name) or known.get(_UPLOAD_MARK.sub("", path.name), [])
+        if not namesakes and self.images:  # which may have been saved in another format
+            namesakes = self._images_by_stem.get(path.stem, [])
+
+        def rank(file: Path) -> int:
+            folders = zip(file.parent.parts[::-1], path.parent.parts[::-1], strict=False)
+            return len(list(takewhile(lambda pair: pair[0].lower() == pair[1], folders)))
+
+        fitting = [file for file in namesakes if not split or self.split_of(file) in ("", split)]
+        best = max(map(rank, fitting), default=0)
+        fitting = [file for file in fitting if rank(file) == best]
+        return fitting[0] if len(fitting) == 1 else None
 
     def choose_image(self, namesakes: list[Path], near: Path) -> Path | None:
         """The nearest to the label file `near`, of those that are not in another split."""
@@ -143,12 +200,31 @@ class DatasetFiles:
         """An image name from a label file. One that leads out of the dataset is never followed."""
         if not leaves_dataset(name):
             return name.replace("\\", "/").removeprefix("./")
-        if self.images is not None and not leaves_dataset(last := PureWindowsPath(name).name):
+        last = PureWindowsPath(name).name
+        if not leaves_dataset(last) and (self.images or self._find_moved(last, "")):
             return last
         raise InputError(
             f"{named_in} names {name!r}, a path that leaves the dataset. "
             "Pass --images FOLDER to look images up there by file name alone."
         )
+
+
+def _make_path_follower() -> Callable[[Path, str], Path | None]:
+    """A function that finds a relative path in any letter case, and lists each folder just once."""
+
+    @cache
+    def entries(folder: Path) -> dict[str, str]:
+        names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+        return {name.lower(): name for name in names} | {name: name for name in names}
+
+    def follow(folder: Path, name: str) -> Path | None:
+        for part in (part for part in name.split("/") if part not in ("", ".")):
+            if not (spelled := entries(folder).get(part) or entries(folder).get(part.lower())):
+                return None
+            folder = folder / spelled
+        return folder
+
+    return follow
 
 
 @lru_cache(maxsize=1024)

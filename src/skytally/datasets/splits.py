@@ -10,6 +10,7 @@ import numpy as np
 
 from skytally.boxes.detections import Floats
 from skytally.boxes.groups import Indices, rows_of_groups
+from skytally.datasets.copies import name_as_original, number_connected, number_copies
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.tiling import origin_of
 from skytally.errors import InputError
@@ -40,9 +41,10 @@ def split_dataset(
 ) -> Dataset:
     """Deal the images to `train`, `val` and `test`, so that no two splits show the same ground.
 
-    Images that overlap, as tiles of one scene or by their place on the map, stay together. Where
-    there are too few such groups to meet the ratios, the large ones are cut across, and the tiles
-    on the cuts are dropped. A split that stays empty is an error, unless `allow_empty`.
+    Copies of an image stay together, and so do images that overlap, as tiles of one scene or by
+    their place on the map. Where there are too few such groups to meet the ratios, the large ones
+    are cut across, and the tiles on the cuts are dropped. A split that stays empty is an error,
+    unless `allow_empty`.
     """
     shares = parse_ratios(ratios)
     if not dataset.images:
@@ -66,14 +68,16 @@ def _choose_deal(
 ) -> Indices:
     """The first random deal that is near the shares, or else the nearest of all tried."""
     pairs, centres = _find_overlaps(images)
-    groups = _group_overlapping(len(images), pairs)
+    copies = number_copies(images, label_counts)
+    linked = number_connected(copies.max() + 1, copies[pairs])[copies] if pairs.size else copies
+    groups = rows_of_groups(linked)
     tried = []
     for attempt in range(2 * _TRIES if pairs.size else _TRIES):
         shuffled = [groups[index] for index in rng.permutation(len(groups))]
         if attempt < _TRIES:
             dealt = _deal(shuffled, shares * len(images))
         else:
-            dealt = _cut_large(shuffled, pairs, centres, shares, rng)
+            dealt = _cut_large(shuffled, pairs, copies, centres, shares, rng)
         miss = _measure_miss(dealt, label_counts, shares)
         if miss <= 1 and attempt < _TRIES:
             return dealt
@@ -95,6 +99,7 @@ def _measure_miss(dealt: Indices, label_counts: Indices, shares: Floats) -> floa
 
 def _find_overlaps(images: list[ImageInfo]) -> tuple[Indices, Floats]:
     """(2, M) pairs of images that share ground, each both ways round, and every image's centre."""
+    images = list(map(name_as_original, images))
     origins = [origin_of(image) for image in images]
     # A scene's tiles can lie in several folders, so only the last part of its name counts.
     is_tile = [o.scene != i.name.rpartition(".")[0] for o, i in zip(origins, images, strict=True)]
@@ -142,16 +147,6 @@ def footprints(images: Sequence[ImageInfo], inset_px: float = 0) -> Floats:
     return corners
 
 
-def _group_overlapping(count: int, pairs: Indices) -> list[Indices]:
-    if not pairs.size:
-        return list(np.arange(count)[:, None])
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    return rows_of_groups(connected_components(graph, directed=False)[1])
-
-
 def _deal(groups: list[Indices], targets: Floats) -> Indices:
     """Fill the smaller splits with the groups that bring them nearer their targets; the largest
     split takes the rest."""
@@ -173,9 +168,14 @@ def _deal(groups: list[Indices], targets: Floats) -> Indices:
 
 
 def _cut_large(
-    groups: list[Indices], pairs: Indices, centres: Floats, shares: Floats, rng: np.random.Generator
+    groups: list[Indices],
+    pairs: Indices,
+    copies: Indices,
+    centres: Floats,
+    shares: Floats,
+    rng: np.random.Generator,
 ) -> Indices:
-    """Give each smaller split a corner of a large group, and drop the tiles that overlap it."""
+    """Give each smaller split a corner of a large group, and drop what shows any of its ground."""
     from scipy.sparse import csr_array
 
     count = len(centres)
@@ -195,6 +195,7 @@ def _cut_large(
             from_corner = (offsets - offsets.min(axis=0)).max(axis=1)
             taken = group[np.argsort(from_corner, kind="stable")[:needed]]
             dealt[taken] = split
-            free[taken] = free[graph[taken].indices] = False
+            near = graph[np.flatnonzero(np.isin(copies, copies[taken]))].indices
+            free[np.isin(copies, copies[np.append(taken, near)])] = False
     dealt[free] = largest
     return dealt

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skytally.datasets.archives import is_archive, pack
 from skytally.datasets.dataset import SPLITS, Dataset, ImageInfo
 from skytally.datasets.formats import coco, dota, vme, yolo
 from skytally.datasets.formats.records import SIDECAR
@@ -66,6 +67,9 @@ def check_output(
         raise InputError(f"Cannot write {format!r}. Choose from {', '.join(WRITERS)}.")
     if image_files not in IMAGE_MODES:
         raise InputError(f"{image_files!r} is not one of {', '.join(IMAGE_MODES)}.")
+    if is_archive(Path(output)):
+        check_free([output], overwrite, inputs)
+        return
     if _is_one_file(output):
         if format != "coco" or image_files == "copy":
             raise OutputError(f"{output} can hold only COCO labels, with no images. Name a folder.")
@@ -86,8 +90,8 @@ def write_dataset(
     image_files: str = "link",
     overwrite: bool = False,
 ) -> Dataset:
-    """Write `coco`, `yolo`, `yolo-obb`, `dota` or `vme` to a folder, or COCO labels alone to a
-    `.json` file. Returns the dataset as written, with what the format could not hold as dropped.
+    """Write `coco`, `yolo`, `yolo-obb`, `dota` or `vme` to a folder or a `.zip`, or COCO labels
+    alone to a `.json` file. Returns the dataset as written; what the format cannot hold is dropped.
 
     Args:
         image_files: `link` hard-links images where it can and copies the rest; `copy` always
@@ -101,6 +105,13 @@ def write_dataset(
         with staged_file(output, overwrite, inputs) as scratch:
             coco.write_file(_keep_writable(dataset, format), scratch)
         return dataset
+    if is_archive(Path(output)):
+        with staged_file(output, overwrite, inputs) as scratch:
+            (folder := scratch.with_suffix("")).mkdir()
+            written = fill_folder(dataset, folder, format, image_files)
+            pack(folder, scratch)
+            shutil.rmtree(folder)
+        return written
     with staged_dataset(output, overwrite, inputs) as scratch:
         written = fill_folder(dataset, scratch, format, image_files)
     return written if image_files == "none" else point_to_output(written, output, format)

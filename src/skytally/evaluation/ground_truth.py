@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 Truth = Any
 """A dataset or its path; or a vector file, GeoDataFrame, `Detections` or saved vehicles."""
 
-_DATASET_SUFFIXES = {".json", ".geojson", ".yaml", ".yml", ".txt", ".xml"}
+_DATASET_SUFFIXES = {".json", ".geojson", ".yaml", ".yml", ".txt", ".xml", ".zip"}
 
 
 @dataclass(frozen=True)

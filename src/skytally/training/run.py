@@ -13,6 +13,7 @@ import numpy as np
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, read_dataset
+from skytally.datasets.copies import warn_shared_copies
 from skytally.datasets.images import read_header
 from skytally.datasets.source import ending_in, list_files
 from skytally.detectors.classes import counted_classes
@@ -91,9 +92,8 @@ def _read_train_and_val(
     """A `test` split is never used. Nor, beside a `train` split, are labelled images in no split:
     they may be a test set that lost its name."""
     pixels: dict[str, Any] = {"gsd_m": options.gsd_m, "bands": options.bands}
-    whole = read_dataset(
-        source, images=options.images, labels=options.labels, area=options.area, **pixels
-    )
+    files = {key: getattr(options, key) for key in ("images", "labels", "area", "class_field")}
+    warn_shared_copies(whole := read_dataset(source, **files, **pixels))
     split = np.array([image.split for image in whole.images])
     held_out = np.isin(split, ["val", "test"])
     strays = ~held_out & (split != "train") & (whole.label_counts > 0) & ("train" in whole.splits)

@@ -1,16 +1,15 @@
-"""COCO JSON. An oriented outline is a `segmentation` of four corners."""
+"""COCO JSON. An oriented outline is a `segmentation` of four corners, a `poly`, or as CVAT has it,
+a level `bbox` and the `rotation` among its `attributes`."""
 
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import attrgetter
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -30,8 +29,9 @@ from skytally.datasets.dataset import (
     is_turned,
     with_boxes,
 )
+from skytally.datasets.formats.collector import as_four_corners
 from skytally.datasets.formats.records import FORMAT_VERSION, from_record, to_record
-from skytally.datasets.images import read_header
+from skytally.datasets.images import check_labelled_size, read_header
 from skytally.datasets.source import (
     VERSION_KEY,
     DatasetFiles,
@@ -44,6 +44,7 @@ from skytally.errors import InputError
 from skytally.files.inputs import GEO_SUFFIXES
 from skytally.runtime import pause_garbage_collector
 
+UNKNOWN_ANGLE = "an angle whose unit and centre are unknown, so its boxes stay level"
 _NO_BOX = (np.nan,) * 4
 
 
@@ -64,6 +65,11 @@ class CocoAnnotation(msgspec.Struct, gc=False):
     difficult: Any = None
     labelled_by: Any = None
     outline: Any = None
+    attributes: Any = None
+    angle: Any = None
+    rotation: Any = None
+    file_name: Any = None
+    category_name: Any = None
 
 
 class CocoFile(msgspec.Struct):
@@ -91,7 +97,7 @@ def read_column(entries: Sequence[CocoAnnotation], name: str) -> list[Any]:
     return list(map(attrgetter(name), entries))
 
 
-def _is_given(entries: Sequence[CocoAnnotation], name: str) -> bool:
+def is_given(entries: Sequence[CocoAnnotation], name: str) -> bool:
     """Whether any entry has a value there that is not empty, false or 0."""
     return any(map(attrgetter(name), entries))
 
@@ -105,7 +111,7 @@ def read_numbers(entries: Sequence[CocoAnnotation], name: str) -> Floats:
 
 
 def _read_flags(entries: Sequence[CocoAnnotation], name: str) -> NDArray[np.bool_]:
-    if not _is_given(entries, name):
+    if not is_given(entries, name):
         return np.zeros(len(entries), bool)
     values, position = read_ids(entries, name)
     is_set = [value.lower() in ("true", "yes") or (_to_number(value) or 0) > 0 for value in values]
@@ -162,7 +168,7 @@ def _read_file(source: DatasetFiles, path: Path) -> Dataset | None:
         if (content := _load_file(path)) is None:
             return None
         images = _read_images(source, path, content.images)
-        categories = {_id_key(c["id"]): c for c in content.categories or ()}
+        categories = {_id_key(c["id"]): c for c in list_categories(content)}
         labels, drops = _read_labels(content.annotations or [], images, categories)
         numbers = {_class_name(c): int(c["id"]) for c in categories.values()}
         supers = {_class_name(c): str(c.get("supercategory") or "") for c in categories.values()}
@@ -187,6 +193,16 @@ def _load_file(path: Path) -> CocoFile | None:
     return content if is_boxes else None
 
 
+def list_categories(content: CocoFile) -> list[Record]:
+    """Without the one that Roboflow puts above the classes, which is the project's name."""
+    listed = content.categories or []
+    parents = {each.get("supercategory") for each in listed[1:]}
+    if listed[1:] and listed[0].get("supercategory") == "none" and listed[0]["name"] in parents:
+        is_used = _id_key(listed[0]["id"]) in read_ids(content.annotations or [], "category_id")[0]
+        return list(listed if is_used else listed[1:])
+    return list(listed)
+
+
 def _class_name(category: Record) -> str:
     return " ".join(str(category.get("name") or "").split()) or _id_key(category["id"])
 
@@ -194,10 +210,15 @@ def _class_name(category: Record) -> str:
 def _read_images(source: DatasetFiles, path: Path, entries: list[Record]) -> list[ImageInfo]:
     split = find_split_word(path.stem) or source.split_of(path)
     names = [source.check_name(str(e.get("file_name", e["id"])), path) for e in entries]
-    find = _make_image_finder(source, path, split)
+    paths = source.find_listed_images(names, path, split, path.stem.rpartition("_")[2])
     images = []
-    for entry, name in zip(entries, names, strict=True):
-        image = from_record(entry, name, find(name))
+    for entry, name, file in zip(entries, names, paths, strict=True):
+        image = from_record(entry, name, file)
+        listed = str(entry.get("file_name")).replace("\\", "/").removeprefix("./").lower()
+        if image.width and file and not file.as_posix().lower().endswith(f"/{listed}"):
+            header = read_header(image)  # it was found by its name alone, so it may be another
+            if sorted((header.width, header.height)) != sorted((image.width, image.height)):
+                check_labelled_size(image, header.width, header.height)
         if not (image.width and image.height):
             image = read_header(image)
         elif image.path and name.lower().endswith(GEO_SUFFIXES) and not image.crs:
@@ -208,39 +229,6 @@ def _read_images(source: DatasetFiles, path: Path, entries: list[Record]) -> lis
     return images
 
 
-def _make_image_finder(
-    source: DatasetFiles, path: Path, split: str
-) -> Callable[[str], Path | None]:
-    """Looks for an image in the folders where COCO datasets keep theirs."""
-    tops = [source.images.absolute()] if source.images else [path.parent, source.root]
-    inner = ["", "images", "satellite_images", "data", "JPEGImages"]
-    for name in {split, path.stem.rpartition("_")[2]} - {""}:
-        inner = [f"images/{name}", name, f"{name}/images", *inner]
-
-    @cache
-    def entries(folder: Path) -> dict[str, str]:
-        """Each name there, by itself and in lower case."""
-        names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
-        return {name.lower(): name for name in names} | {name: name for name in names}
-
-    def within(folder: Path, name: str) -> Path | None:
-        for part in (part for part in name.split("/") if part not in ("", ".")):
-            if not (spelled := entries(folder).get(part) or entries(folder).get(part.lower())):
-                return None
-            folder = folder / spelled
-        return folder
-
-    folders = list(dict.fromkeys(filter(None, (within(top, n) for top in tops for n in inner))))
-
-    def find(name: str) -> Path | None:
-        found = next(filter(None, (within(folder, name) for folder in folders)), None)
-        if found is None and source.images:
-            return source.find_image(PurePosixPath(name).stem, path.parent / name)
-        return found
-
-    return find
-
-
 def _read_labels(
     entries: list[CocoAnnotation], images: list[ImageInfo], categories: dict[str, Record]
 ) -> tuple[Detections, tuple[Drop, ...]]:
@@ -249,7 +237,7 @@ def _read_labels(
         return np.array([known.get(each, -1) for each in keys], int)[key]
 
     def by_a_model(name: str) -> np.ndarray:
-        if not _is_given(entries, name):
+        if not is_given(entries, name):
             return np.zeros(len(entries), bool)
         return np.array([value == MODEL_LABELLED for value in read_column(entries, name)], bool)
 
@@ -262,8 +250,7 @@ def _read_labels(
         "category_id", {key: classes.index(_class_name(c)) for key, c in categories.items()}
     )
     index = positions("image_id", {_id_key(image.id): i for i, image in enumerate(images)})
-    xyxy = read_boxes(entries)
-    corners, outlined = _read_outlines(entries, xyxy)
+    corners, outlined, xyxy = read_outlines(entries, read_boxes(entries))
     dots = np.array([image.fields.get("label_shape") == "dot" for image in images] + [False])
     # Many tools write a horizontal box as a segmentation too, but then hardly any is turned.
     turned = is_turned(corners) if outlined.any() else outlined
@@ -296,29 +283,44 @@ def _read_labels(
         for cause, lost in causes.items()
         if lost.any()
     )
-    return (labels[(index >= 0) & (class_id >= 0)] if drops else labels), drops
+    labels = labels[(index >= 0) & (class_id >= 0)] if drops else labels
+    unused = [Drop("fields", UNKNOWN_ANGLE, 1, key) for key in find_angles(entries, outlined)]
+    return labels, (*drops, *unused)
 
 
-def _read_outlines(entries: list[CocoAnnotation], xyxy: Floats) -> tuple[Floats, np.ndarray]:
-    """Each label's corners, and whether they are from its segmentation."""
-    corners, outlined = Detections.from_xyxy(xyxy).corners, np.zeros(len(xyxy), bool)
-    if not _is_given(entries, "segmentation"):
-        return corners, outlined
-    corners, rows, quads = corners.copy(), [], []
-    for row, parts in enumerate(read_column(entries, "segmentation")):
-        if parts and isinstance(parts, list):
-            ring = parts[0] if isinstance(parts[0], list) else parts
-            if len(ring) == 8 or (len(ring) == 10 and ring[:2] == ring[8:]):
-                if ring is parts or len(parts) == 1:
+def find_angles(entries: list[CocoAnnotation], outlined: np.ndarray) -> list[str]:
+    """The keys that give an angle to a box with no outline. Tools differ in what they mean."""
+    keys = [key for key in ("angle", "rotation") if is_given(entries, key)]
+    return [key for key in keys if any(compress(read_column(entries, key), ~outlined))]
+
+
+def read_outlines(entries: list[CocoAnnotation], xyxy: Floats) -> tuple[Floats, np.ndarray, Floats]:
+    """Each label's corners; whether they are more than its `bbox`; and that, if it bounds them."""
+    corners, outlined = Detections.from_xyxy(xyxy).corners.copy(), np.zeros(len(xyxy), bool)
+    if is_given(entries, "segmentation") or is_given(entries, "poly"):
+        rows, quads = [], []
+        for row, entry in enumerate(entries):
+            if (parts := entry.poly or entry.segmentation) and isinstance(parts, list):
+                ring = parts[0] if isinstance(parts[0], list) else parts
+                if (quad := as_four_corners(ring)) and (ring is parts or len(parts) == 1):
                     rows.append(row)
-                    quads.append(ring[:8])
-            elif np.isnan(xyxy[row, 0]) and len(ring) >= 6:
-                points = np.reshape(ring, (-1, 2))
-                corners[row] = Detections.from_xyxy([*points.min(0), *points.max(0)]).corners[0]
-    corners[rows], outlined[rows] = np.array(quads, float).reshape(-1, 4, 2), True
-    flat = outlined & (Detections.from_corners(corners).area == 0) & ~np.isnan(xyxy[:, 0])
-    corners[flat] = Detections.from_xyxy(xyxy[flat]).corners
-    return corners, outlined & ~flat
+                    quads.append(quad)
+                elif np.isnan(xyxy[row, 0]) and len(ring) >= 6:
+                    points = np.reshape(ring, (-1, 2))
+                    corners[row] = Detections.from_xyxy([*points.min(0), *points.max(0)]).corners
+        corners[rows], outlined[rows] = np.array(quads, float).reshape(-1, 4, 2), True
+        flat = outlined & (Detections.from_corners(corners).area == 0) & ~np.isnan(xyxy[:, 0])
+        corners[flat], outlined[flat] = Detections.from_xyxy(xyxy[flat]).corners, False
+    if is_given(entries, "attributes"):
+        given = read_column(entries, "attributes")
+        angles = [_to_number(a.get("rotation")) if isinstance(a, dict) else None for a in given]
+        degrees = np.array(angles, float)
+        if degrees[boxed := ~np.isnan(degrees) & ~(outlined & is_turned(corners))].any():
+            low, high = xyxy[boxed, :2], xyxy[boxed, 2:]
+            xywhr = np.column_stack([(low + high) / 2, high - low, np.radians(degrees[boxed])])
+            corners[boxed], outlined[boxed] = Detections.from_xywhr(xywhr).corners, True
+            xyxy = np.where(boxed[:, None], np.nan, xyxy)
+    return corners, outlined, xyxy
 
 
 _CHUNK = 50_000

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import cmath
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,13 @@ from typing import Any
 import numpy as np
 
 from skytally.boxes import Detections
-from skytally.datasets.dataset import Dataset, Drop, ImageInfo, Kind
-from skytally.datasets.images import read_header
+from skytally.datasets.dataset import POINT_SIDE_M, Dataset, Drop, ImageInfo, Kind
+from skytally.datasets.images import USUAL_GSD_M, check_labelled_size, read_header
 from skytally.datasets.source import DatasetFiles
 from skytally.errors import InputError
+
+_WIDTH_SHARE = 0.42
+"""A car's width over its length."""
 
 
 class Collector:
@@ -52,6 +57,25 @@ class Collector:
         self._images.append(ImageInfo(name, path=path, split=split, **known))
         self._label_files.append(label_file)
 
+    def add_listed_image(
+        self, label_file: Path, name: str, path: Path | None, size: tuple[int, int], split: str
+    ) -> tuple[int, int]:
+        """Begin an image that was labelled at `size`, or zeros if unknown. Returns its size."""
+        stated = ImageInfo(name, *size, path, split=split)
+        image = read_header(stated)
+        if stated.width:
+            check_labelled_size(stated, image.width, image.height)
+        self._images.append(image)
+        self._label_files.append(label_file)
+        return (image.width, image.height) if image.width else self._source.image_size or (0, 0)
+
+    def add_class(self, name: str) -> int:
+        """The class's number. Names that differ only in letter case are one class."""
+        if (class_id := self._class_ids.get(name.lower())) is None:
+            class_id = self._class_ids[name.lower()] = len(self._classes)
+            self._classes.append(name)
+        return class_id
+
     def add_label(
         self,
         corners: Iterable[str | float],
@@ -59,23 +83,60 @@ class Collector:
         *,
         oriented: bool = True,
         difficult: bool = False,
+        point_only: bool = False,
         score: float | None = None,
     ) -> None:
         """Add x and y of four corners to the latest image. Raises ValueError if they are not."""
         values = list(map(float, corners))
         if len(values) != 8:
             raise ValueError("not four corners")
-        if (class_id := self._class_ids.get(class_name.lower())) is None:
-            class_id = self._class_ids[class_name.lower()] = len(self._classes)
-            self._classes.append(class_name)
+        class_id = self.add_class(class_name)
         self._corners.extend(values)
         self._scores.append(np.nan if score is None else score)
-        self._tags.extend((len(self._images) - 1, class_id, oriented, difficult))
+        self._tags.extend((len(self._images) - 1, class_id, oriented, difficult, point_only))
+
+    def add_box(
+        self,
+        left: float,
+        top: float,
+        right: float,
+        bottom: float,
+        class_name: str,
+        angle: float = 0,
+        **marks: Any,
+    ) -> None:
+        """Add a level box, turned clockwise about its centre by `angle` radians."""
+        corners = box_corners(left, top, right, bottom)
+        if angle:
+            centre, turn = complex(left + right, top + bottom) / 2, cmath.rect(1, angle)
+            points = map(complex, corners[::2], corners[1::2])
+            turned = [centre + (point - centre) * turn for point in points]
+            corners = tuple(value for point in turned for value in (point.real, point.imag))
+        self.add_label(corners, class_name, oriented=bool(angle), **marks)
+
+    def add_drawing(self, points: Sequence[Sequence[Any]], class_name: str) -> None:
+        """Add a point, a line along a vehicle, or an outline, which becomes four corners."""
+        xy = np.array(points, float).reshape(len(points), 2)
+        xy = xy[:-1] if len(xy) > 1 and (xy[0] == xy[-1]).all() else xy
+        if len(xy) == 1:
+            half = POINT_SIDE_M / (self._source.gsd_m or USUAL_GSD_M) / 2
+            (left, top), (right, bottom) = xy[0] - half, xy[0] + half
+            self.add_box(left, top, right, bottom, class_name, point_only=True)
+            return
+        if len(xy) == 2:
+            side = (xy[1] - xy[0])[::-1] * [-1, 1] * _WIDTH_SHARE / 2
+            xy = np.array([xy[0] - side, xy[1] - side, xy[1] + side, xy[0] + side])
+        elif len(xy) != 4:
+            import shapely
+
+            rectangle = shapely.oriented_envelope(shapely.multipoints(xy))
+            xy = shapely.get_coordinates(rectangle)[:4]
+        self.add_label(xy.ravel(), class_name)
 
     def add_outlines(self, corners: list[float], class_ids: list[int]) -> None:
         """`add_label` for many at once, by positions in the classes that it was made with."""
-        tags = [len(self._images) - 1, 0, True, False] * len(class_ids)
-        tags[1::4] = class_ids
+        tags = [len(self._images) - 1, 0, True, False, False] * len(class_ids)
+        tags[1::5] = class_ids
         self._corners.fromlist(corners)
         self._scores.fromlist([np.nan] * len(class_ids))
         self._tags.fromlist(tags)
@@ -89,6 +150,15 @@ class Collector:
         it would teach that its vehicles are background."""
         self._misread.add(len(self._images) - 1)
         self.drop("labels", "unreadable line", file, f"{line}, not {expected}")
+
+    @contextmanager
+    def drop_if_unreadable(self, file: Path, shape: str) -> Iterator[None]:
+        """As `drop_line`, for a shape that is of an unknown kind, or lacks a name or a number."""
+        try:
+            yield
+        except (AttributeError, KeyError, IndexError, TypeError, ValueError):
+            self._misread.add(len(self._images) - 1)
+            self.drop("labels", f"an unreadable {shape}", file)
 
     def choose_label_files(self, files: list[Path], rank: Callable[[Path], Any]) -> list[Path]:
         """One file per image, where several label sets were unpacked: that of the highest rank."""
@@ -109,7 +179,7 @@ class Collector:
             read_header(replace(image, name=name))
             for image, name in zip(self._images, names, strict=True)
         ]
-        image, class_id, oriented, difficult = np.asarray(self._tags).reshape(-1, 4).T
+        image, class_id, oriented, difficult, point_only = np.reshape(self._tags, (-1, 5)).T
         scores = np.asarray(self._scores)
         labels = Detections.from_corners(
             np.reshape(self._corners, (-1, 8)),
@@ -120,6 +190,7 @@ class Collector:
             image=np.array(names, object)[image],
             oriented=oriented > 0,
             difficult=difficult > 0,
+            point_only=point_only > 0,
             labelled_by=np.array(["model", ""], object)[np.isnan(scores).astype(int)],
         )
         unlabelled = self._source.count_unlabelled(self._images, "no label file", image_files)
@@ -135,13 +206,19 @@ class Collector:
             return names
         files: dict[str, Path] = {}
         for image, label_file in zip(self._images, self._label_files, strict=True):
-            name = str(self._source.relative(image.path or label_file).with_name(image.name))
-            if files.setdefault(name, label_file) != label_file:
+            name = str(self._source.relative(image.path or label_file).parent / image.name)
+            if name in files:
                 raise InputError(
                     f"{files[name]} and {label_file} both label {name}. Name the folder of one."
                 )
+            files[name] = label_file
         return list(files)
 
 
 def box_corners(left: Any, top: Any, right: Any, bottom: Any) -> tuple[Any, ...]:
     return left, top, right, top, right, bottom, left, bottom
+
+
+def as_four_corners(ring: list[float]) -> list[float] | None:
+    """The x and y of a polygon's corners, if it has four. Its first may be repeated at its end."""
+    return ring[:8] if len(ring) == 8 or (len(ring) == 10 and ring[:2] == ring[8:]) else None

@@ -14,9 +14,17 @@ import numpy as np
 import shapely
 
 from skytally.boxes.detections import LONGEST_VEHICLE_M, Detections
-from skytally.datasets.dataset import MODEL, MODEL_LABELLED, Dataset, Drop, ImageInfo, drop_all
+from skytally.datasets.dataset import (
+    MODEL,
+    MODEL_LABELLED,
+    POINT_SIDE_M,
+    Dataset,
+    Drop,
+    ImageInfo,
+    drop_all,
+)
 from skytally.datasets.gis_labels import AREA_CLASSES, GisLabels, ImageScene, read_gis_labels
-from skytally.datasets.images import pixel_sides_m, read_header
+from skytally.datasets.images import USUAL_GSD_M, pixel_sides_m, read_header
 from skytally.datasets.rings import contains_points, to_rings
 from skytally.datasets.source import NEAR_LABELS, DatasetFiles, find_split_word
 from skytally.errors import DataWarning, InputError
@@ -24,18 +32,18 @@ from skytally.files.inputs import GEO_SUFFIXES, IMAGE_SUFFIXES, VECTOR_SUFFIXES
 from skytally.files.tables import column_key
 from skytally.files.vehicles import from_geodataframe
 
-POINT_SIDE_M = 3.5
 LINE_WIDTH_M = 1.9
 _NEAR_M = 8
 _ADDED_MARGIN_M = 1
 # A box drawn level on a map is turned this far at most by a change to a UTM grid.
 _LEVEL_DEG = 3
+_IN_PLACE = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _OFF_IMAGES = "on none of the images"
 
 
 def read(source: DatasetFiles) -> Dataset:
     images, off_map = _find_images(source)
-    read_labels = cache(partial(read_gis_labels, on_map=True))
+    read_labels = cache(partial(_read_labels, source=source, on_map=images[0].crs is not None))
     images_of, area_file, unused = _pair_files(source, images, read_labels)
     area = read_labels(area_file).features if area_file else None
     parts = [
@@ -58,13 +66,36 @@ def read(source: DatasetFiles) -> Dataset:
             f"No label of {next(iter(images_of))} lies on the images. "
             "Check that they are of one place, and that both have the right CRS."
         )
+    is_labelled = [image.labelled_area != () for image in dataset.images]
+    dataset = dataset.keep_images(is_labelled, "none of its ground is labelled")
+    if images[0].crs is None:
+        dataset = dataset.with_images(transform=None)
     labels = dataset.labels.with_classes(sorted(set(dataset.labels.class_name)) or ["vehicle"])
     inputs = tuple(filter(None, [*images_of, area_file]))
     return replace(dataset, labels=labels, format="gis", inputs=inputs)
 
 
+def _read_labels(path: Path, source: DatasetFiles, on_map: bool) -> GisLabels:
+    is_area = path == Path(source.area or "") or column_key(path.stem) in AREA_CLASSES
+    class_field = None if is_area else source.class_field
+    labels = read_gis_labels(path, on_map=on_map, class_field=class_field)
+    in_pixels = labels.in_pixels()
+    if on_map and in_pixels:
+        raise InputError(f"{path} is in pixels, and the images are on the map. Save it with a CRS.")
+    if not on_map and not in_pixels:
+        raise _not_on_map(source)
+    return in_pixels or labels
+
+
+def _not_on_map(source: DatasetFiles) -> InputError:
+    return InputError(
+        f"{source.images or source.path} has no image with a place on the map, which labels "
+        "from a GIS need. Name GeoTIFFs with --images."
+    )
+
+
 def _find_images(source: DatasetFiles) -> tuple[list[ImageInfo], list[str]]:
-    """The images that are on the map, and the names of the others."""
+    """The images that are on the map, or if none is, the plain ones; and the others' names."""
     paths = source.files(*IMAGE_SUFFIXES) if source.images is None else []
     if not paths and source.path.is_file() and source.images is None:
         beside = source.files_beside(*GEO_SUFFIXES)
@@ -76,12 +107,13 @@ def _find_images(source: DatasetFiles) -> tuple[list[ImageInfo], list[str]]:
         name = str(source.relative(path)) if repeats else path.name
         image = ImageInfo(name, path=path, split=source.split_of(path), gsd_m=source.gsd_m)
         images.append(read_header(replace(image, bands=source.bands), on_map=True))
-    if not any(image.crs for image in images):
-        raise InputError(
-            f"{source.images or source.path} has no image with a place on the map, which labels "
-            "from a GIS need. Name GeoTIFFs with --images."
-        )
-    return [i for i in images if i.crs], [i.name for i in images if not i.crs]
+    usable = [image for image in images if image.crs]
+    if not usable and source.labels:
+        usable = [replace(image, transform=_IN_PLACE) for image in images if image.path]
+    if not usable:
+        raise _not_on_map(source)
+    names = {image.name for image in usable}
+    return usable, [image.name for image in images if image.name not in names]
 
 
 def _pair_files(
@@ -129,6 +161,9 @@ def _label_images(
 ) -> Dataset:
     """The dataset that one label file makes of its images."""
     labels, scenes = labels.tie_to_images(images)
+    is_untied = labels.record is None and not any(scene.names for scene in scenes)
+    if images[0].crs is None and images[1:] and is_untied:
+        raise InputError(f"{labels.name} is in pixels, and its `scene` names none of the images.")
     is_used = labels.features["kind"].ne("vehicle").to_numpy(copy=True)
     parts, unlabelled = [Dataset((), Detections.empty(()), dropped=labels.dropped)], []
     for image, scene in zip(images, scenes, strict=True):
@@ -144,6 +179,7 @@ def _label_images(
     return Dataset.concat(parts).add_drops(
         Drop("labels", _OFF_IMAGES, int((~is_used).sum()), name),
         Drop("labels", "an `area` polygon, whose place --area takes", replaced, name),
+        drop_all("fields", "may be the class; see --class-field", labels.find_class_like_fields()),
         drop_all("images", f"{name} was not made from it", unlabelled),
     )
 
@@ -151,6 +187,8 @@ def _label_images(
 def _near_image(frame: gpd.GeoDataFrame, image: ImageInfo) -> gpd.GeoDataFrame:
     """The features that touch an image, in its pixels."""
     whole = shapely.box(0, 0, image.width, image.height)
+    if image.crs is None:
+        return frame.iloc[np.sort(frame.sindex.query(whole, "intersects"))]
     outline = shapely.transform(shapely.segmentize(whole, image.width / 8), image.on_map)
     footprint = gpd.GeoSeries([outline], crs=image.crs).to_crs(frame.crs).iloc[0]
     near = frame.iloc[np.sort(frame.sindex.query(footprint))]
@@ -168,7 +206,7 @@ def _label_image(
     near_labels: bool,
 ) -> Dataset | None:
     """An image with its own features. None if it was not searched, and has no label either."""
-    vehicles, px_per_m = here[here["kind"] == "vehicle"], 1 / (image.gsd_m or 1)
+    vehicles, px_per_m = here[here["kind"] == "vehicle"], 1 / (image.gsd_m or USUAL_GSD_M)
     boxes, ground = _make_boxes(vehicles, image), None
     if near_labels:
         ground = _unite(shapely.buffer(vehicles.geometry, _NEAR_M * px_per_m, quad_segs=2))
@@ -224,7 +262,7 @@ def _unite(shapes: gpd.GeoSeries) -> shapely.Geometry:
 
 def _make_boxes(vehicles: gpd.GeoDataFrame, image: ImageInfo) -> Detections:
     """Rectangles are fitted in metres, as pixels need not be square."""
-    sides_m = pixel_sides_m(image)
+    sides_m = pixel_sides_m(image) if image.gsd_m else np.full(2, USUAL_GSD_M)
     shapes = shapely.transform(vehicles.geometry.to_numpy(), lambda xy: xy * sides_m)
     points = shapely.get_dimensions(shapes) == 0
     lines = (shapely.get_dimensions(shapes) == 1) & ~shapely.is_closed(shapes)

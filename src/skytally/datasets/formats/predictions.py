@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from skytally.boxes import Detections
+from skytally.boxes.groups import Indices, number_items
 from skytally.datasets.dataset import ImageInfo
 from skytally.datasets.formats.coco import (
     CocoAnnotation,
     CocoFile,
+    find_angles,
+    list_categories,
     read_boxes,
     read_column,
     read_ids,
     read_numbers,
+    read_outlines,
 )
 from skytally.datasets.source import (
     load_json,
@@ -30,6 +34,7 @@ from skytally.errors import InputError
 from skytally.files.image_names import match_image_names
 from skytally.options import PathLike
 
+_ROUNDING_PX = 0.02
 _TEXT_FILES = "*.[tT][xX][tT]"
 _NAME_FILES = {"classes.txt", "labels.txt"}
 
@@ -46,7 +51,11 @@ def is_in_pixels(path: PathLike) -> bool:
 
 
 def read_predictions(
-    path: PathLike, pictures: Sequence[ImageInfo], categories: Mapping[int, str] | None = None
+    path: PathLike,
+    pictures: Sequence[ImageInfo],
+    categories: Mapping[int, str] | None = None,
+    *,
+    is_yolo: bool = False,
 ) -> Detections:
     """COCO results or YOLO text as boxes in pixels, in file order, with an `image` column.
 
@@ -54,8 +63,9 @@ def read_predictions(
         path: A COCO results list or whole COCO file; or a YOLO text file, or a folder of them.
         pictures: The images. A prediction for any other is an error.
         categories: Class names by COCO id. YOLO's class numbers count through them in order.
+        is_yolo: The `categories` are a YOLO dataset's classes, so they state no COCO ids.
     """
-    saved = read_pixel_predictions(Path(path), categories)
+    saved = read_pixel_predictions(Path(path), categories, is_yolo=is_yolo)
     known = {str(picture.id): picture for picture in pictures if picture.id is not None}
     known = known if saved.by_id else {}
     unknown = [image for image in saved.images if image not in known]
@@ -89,11 +99,14 @@ class PixelPredictions:
 
 
 def read_pixel_predictions(
-    path: Path, categories: Mapping[int, str] | None, index: Path | None = None
+    path: Path,
+    categories: Mapping[int, str] | None,
+    index: Path | None = None,
+    is_yolo: bool = False,
 ) -> PixelPredictions:
     with refuse_malformed(path, "a file of COCO or YOLO predictions"):
         if path.suffix.lower() == ".json":
-            saved = _read_coco(path, categories, index)
+            saved = _read_coco(path, categories, index, is_yolo)
         else:
             saved = _read_yolo(path, [name for _, name in sorted((categories or {}).items())])
     score = saved.found.score
@@ -103,41 +116,100 @@ def read_pixel_predictions(
 
 
 def _read_coco(
-    path: Path, categories: Mapping[int, str] | None, index: Path | None
+    path: Path, categories: Mapping[int, str] | None, index: Path | None, is_yolo: bool
 ) -> PixelPredictions:
     content = load_json(path, list[CocoAnnotation] | CocoFile)
     rows = content if isinstance(content, list) else content.annotations
     if rows is None:
         raise KeyError("annotations")
     lists = load_json(index, CocoFile) if index else CocoFile() if rows is content else content
-    categories = {c["id"]: c["name"] for c in lists.categories or ()} or categories
+    stated = {c["id"]: c["name"] for c in list_categories(lists)}
     (kinds, kind), (images, image) = read_ids(rows, "category_id"), read_ids(rows, "image_id")
     for key, values in (("category_id", kinds), ("image_id", images)):
         if "None" in values:
             raise KeyError(key)
-    if categories and (unknown := set(kinds) - set(map(str, categories))):
-        raise InputError(
-            f"{path} has the category id {min(unknown)}; the known ids are {sorted(categories)}."
-        )
-    names = {str(key): name for key, name in (categories or {}).items()}
-    if not names and len(kinds) == 1:
-        names = {kinds[0]: "vehicle"}
-    found = _coco_boxes(rows, kind, [names.get(key, key) for key in kinds])
-    found = found.with_classes(list(dict.fromkeys(names.values())) or sorted(kinds) or ["vehicle"])
+    categories = stated or categories or {}
+    file_names = _read_file_names(rows)
+    if own := _read_class_names(rows, categories):
+        kinds, kind = own
+        names = dict(zip(kinds, kinds, strict=True))
+    else:
+        names = _name_categories(path, kinds, categories, bool(file_names), is_yolo and not stated)
+    found = _coco_boxes(path, rows, kind, [names.get(key, key) for key in kinds])
+    known = [*categories.values(), *names.values()]
+    found = found.with_classes(list(dict.fromkeys(known)) or sorted(kinds) or ["vehicle"])
     files = {str(entry["id"]): entry["file_name"] for entry in lists.images or ()}
+    if file_names:
+        return PixelPredictions(found, *file_names, listed=list(files.values()))
     named = [files.get(key, key) for key in images]
     return PixelPredictions(found, named, image, by_id=not files, listed=list(files.values()))
 
 
-def _coco_boxes(rows: list[CocoAnnotation], kind: Any, names: list[str]) -> Detections:
+def _read_file_names(rows: list[CocoAnnotation]) -> tuple[list[str], Indices] | None:
+    """The images, if each id is only made from a `file_name`. So Ultralytics has it: `007.png`
+    gets the id 7, whatever id the labels give to it."""
+    if not rows or not rows[0].file_name:
+        return None
+    names, position = number_items(read_column(rows, "file_name"))
+    for name, first in zip(names, np.unique(position, return_index=True)[1], strict=True):
+        stem = PurePath(name).stem
+        if rows[first].image_id not in (name, stem, int(stem) if stem.isdecimal() else stem):
+            return None
+    return names, position
+
+
+def _read_class_names(
+    rows: list[CocoAnnotation], categories: Mapping[int, str]
+) -> tuple[list[str], Indices] | None:
+    """The classes by `category_name`. SAHI's names are the model's, even where its ids have been
+    changed to the labels'; that is taken to be so if the labels have none of the names."""
+    if not rows or not rows[0].category_name:
+        return None
+    names, position = read_ids(rows, "category_name")
+    is_shared = set(map(str.casefold, names)) & set(map(str.casefold, categories.values()))
+    is_usable = is_shared or rows[0].file_name or not categories
+    return (names, position) if is_usable and not all(map(str.isdecimal, names)) else None
+
+
+def _name_categories(
+    path: Path, ids: list[str], categories: Mapping[int, str], by_ultralytics: bool, is_yolo: bool
+) -> dict[str, str]:
+    """The class of each id. Ultralytics counts through the classes from 1, whatever their ids."""
+    if not categories:
+        return {ids[0]: "vehicle"} if len(ids) == 1 else {}
+    by_id = {str(key): name for key, name in categories.items()}
+    from_one = {str(n): categories[key] for n, key in enumerate(sorted(categories), 1)}
+    fits_ids, fits_count = set(ids) <= by_id.keys(), set(ids) <= from_one.keys()
+    if fits_count and (by_ultralytics or (is_yolo and not fits_ids)):
+        return from_one
+    if not fits_ids:
+        unknown = min(set(ids) - by_id.keys())
+        raise InputError(
+            f"{path} has the category id {unknown}; the known ids are {sorted(categories)}."
+        )
+    if is_yolo and fits_count and ids:
+        raise InputError(
+            f"The category id {ids[0]} of {path} is {by_id[ids[0]]!r} if ids start at 0, and "
+            f"{from_one[ids[0]]!r} if at 1. Give each result a `category_name`."
+        )
+    return by_id
+
+
+def _coco_boxes(path: Path, rows: list[CocoAnnotation], kind: Any, names: list[str]) -> Detections:
     score = read_numbers(rows, "score")
     if np.isnan(score).any():
         score = np.array([1 if row.score is None else row.score for row in rows], float)
-    if rows and rows[0].poly:  # how Ultralytics and MMRotate save oriented boxes
-        return Detections.from_corners(read_column(rows, "poly"), score, kind, names)
-    if np.isnan(xyxy := read_boxes(rows)).any():
+    corners, outlined, xyxy = read_outlines(rows, read_boxes(rows))
+    if np.isnan(corners).any():
         raise ValueError("each bbox must be x, y, width, height")
-    return Detections.from_xyxy(xyxy, score, kind, names)
+    if keys := find_angles(rows, outlined):
+        raise InputError(f"{path} has an `{keys[0]}` of unknown meaning. Give corners, as `poly`.")
+    found = Detections.from_corners(corners, score, kind, names)
+    if not outlined.any() or rows[0].poly:
+        return found
+    # COCO scores the `bbox`, so an outline serves only if that is its bounds.
+    differs = np.abs(found.xyxy - xyxy).max(axis=1).reshape(-1, 1, 1) > _ROUNDING_PX
+    return replace(found, corners=np.where(differs, Detections.from_xyxy(xyxy).corners, corners))
 
 
 def _read_yolo(path: Path, names: list[str]) -> PixelPredictions:

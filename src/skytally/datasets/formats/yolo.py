@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from skytally.datasets.dataset import SPLITS, Dataset, horizontal_boxes
-from skytally.datasets.formats.collector import Collector, box_corners
+from skytally.datasets.formats.collector import Collector, as_four_corners, box_corners
 from skytally.datasets.formats.records import Sidecar, write_label_files, write_sidecar
 from skytally.datasets.source import (
     NUMBER,
@@ -179,6 +179,7 @@ def _read_labels(file: Path, names: dict[int, str], collector: Collector) -> Non
             if max(values) > _LARGEST_SHARE:
                 collector.drop("labels", "coordinates are not shares of the image", file, number)
                 continue
+            values = as_four_corners(values) or values
             oriented = len(values) == 8
             if len(values) == 4:
                 x, y, w, h = values
