@@ -49,7 +49,7 @@ def beside(href: str, name: str) -> str:
     if found := _IN_ARCHIVE.fullmatch(href):
         member = posixpath.normpath(posixpath.join(posixpath.dirname(found["member"]), name))
         return f"/vsizip/{found['archive']}/{member}"
-    return os.path.normpath(Path(href).parent / name)
+    return os.path.normpath(os.path.join(os.path.dirname(href), name))  # noqa: PTH118, PTH120
 
 
 def stored_file(href: str) -> str:
@@ -71,7 +71,7 @@ def find_size(href: str) -> int | None:
         if found := _IN_ARCHIVE.fullmatch(href):
             with zipfile.ZipFile(found["archive"]) as archive:
                 return archive.getinfo(found["member"]).file_size
-        return Path(href).stat().st_size if Path(href).is_file() else None
+        return os.path.getsize(href) if os.path.isfile(href) else None  # noqa: PTH113, PTH202
     return None
 
 

@@ -5,13 +5,14 @@ To add a vendor, add a `VendorLayout` to `LAYOUTS`. All is told from names; no f
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from skytally.imagery.addresses import file_path
+from skytally.imagery.addresses import file_path, is_remote
 
 
 class MaskCoding(NamedTuple):
@@ -45,7 +46,7 @@ class VendorLayout:
         capture: A template that is the same for the files of one capture, and can use `folder`.
         products: The forms of colour imagery, the best first.
         pan: A pattern found in the name of a panchromatic file.
-        extras: A pattern found in the paths of previews, logos and masks.
+        extras: A pattern found in `folder/name` of previews, logos and masks.
         metadata: Templates of files that describe the capture, from the imagery's folder.
         facts: For a field of `Metadata`, a pattern that finds it there, if that is not STAC.
         masks: Templates of its masks of cloud and snow, from the imagery's folder.
@@ -170,11 +171,11 @@ class DeliveredFile(NamedTuple):
 
 
 def match_layout(href: str) -> DeliveredFile | None:
-    path = file_path(href)
+    name = file_path(href).name if is_remote(href) else os.path.basename(href)  # noqa: PTH119
     for layout in LAYOUTS:
-        if found := re.fullmatch(layout.imagery, path.name):
-            own = (each.bands for each in layout.products if re.search(each.marks[0], path.name))
-            parts = {**found.groupdict(""), "folder": f"{path.parent}/"}
+        if found := re.fullmatch(layout.imagery, name):
+            own = (each.bands for each in layout.products if re.search(each.marks[0], name))
+            parts = {**found.groupdict(""), "folder": f"{file_path(href).parent}/"}
             return DeliveredFile(layout, parts, next(own, None))
     return None
 
@@ -187,10 +188,10 @@ def find_coding(*names: str) -> MaskCoding | None:
     return None
 
 
-def is_extra(href: str, layouts: Iterable[VendorLayout] = LAYOUTS) -> bool:
-    """Whether it is a preview, logo or mask of one of these layouts."""
-    path = str(file_path(href))
-    return any(re.search(layout.extras, path) for layout in layouts)
+def is_extra(href: str, layouts: Sequence[VendorLayout] = LAYOUTS) -> bool:
+    """Whether a local file is a preview, logo or mask of one of these layouts."""
+    path = "/".join(href.replace(os.sep, "/").rsplit("/", 2)[-2:])
+    return bool(layouts and re.search("|".join(layout.extras for layout in layouts), path))
 
 
 class SceneFiles(NamedTuple):

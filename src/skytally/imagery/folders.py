@@ -102,10 +102,11 @@ class FolderReader:
         self, files: Sequence[str], rasters: Sequence[str], stems: set[str], left: dict[str, str]
     ) -> tuple[list[SceneSource], set[str]]:
         """The scenes of the STAC items among the files, and all the files that they stand for."""
-        downloads = {file_path(raster).name for raster in rasters if not is_extra(raster)}
+        documents = _with_suffix(files, *JSON_SUFFIXES)
+        downloads = {file_path(r).name for r in rasters if documents and not is_extra(r)}
         sources: list[SceneSource] = []
         taken: set[str] = set()
-        for file in _with_suffix(files, *JSON_SUFFIXES):
+        for file in documents:
             for item in stac.items_of(stac_document(file) or {}):
                 source = stac.scene_of(item, file, self.asset)
                 hrefs = stac.asset_hrefs(item, file).values()
