@@ -308,6 +308,17 @@ def test_label_studio_takes_one_annotation_and_no_unfinished_task_as_background(
     }
 
 
+def test_label_studios_ellipses_and_polygons(tmp_path):
+    ellipse = {"x": 25, "y": 50, "radiusX": 4, "radiusY": 3, "rotation": 90, "ellipselabels": ["a"]}
+    polygon = {"points": [[5, 10], [10, 10], [10, 14], [5, 14]], "polygonlabels": ["b"]}
+    tasks = [task("lot.png", annotation([ellipse, polygon]))]
+    dataset = read_dataset(text(tmp_path / "export.json", json.dumps(tasks)))
+    assert [row[1:] for row in listed(dataset)] == [
+        ("a", [47, 42, 53, 58]),
+        ("b", [10, 10, 20, 14]),
+    ]
+
+
 def test_arcgis_chips_get_their_class_names(tmp_path):
     classes = [{"Value": 1, "Name": "truck"}, {"Value": 2, "Name": "car"}]
     text(tmp_path / "esri_model_definition.emd", json.dumps({"Classes": classes}))
