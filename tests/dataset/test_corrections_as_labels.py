@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.SkytallyWarning
 
 PIXELS = 'LOCAL_CS["Undefined Cartesian SRS",UNIT["metre",1]]'
 SITE = 'LOCAL_CS["Works grid",UNIT["metre",1]]'
+CORNERS = {UTM: (500_000, 5_000_000), SITE: (1000, 2000)}
 DRAWN = [
     ("2016", "area", shapely.box(0, 0, 80, 80)),
     ("2016", "area", shapely.box(60, 0, 160, 80)),
@@ -33,7 +34,7 @@ def write_scenes(folder, frame, seed=0):
         if frame == PIXELS:
             picture(folder / f"lot_{year}.png", value=pixels)
         else:
-            geotiff(folder / f"lot_{year}.tif", pixels, crs=frame)
+            geotiff(folder / f"lot_{year}.tif", pixels, 0.5, *CORNERS[frame], crs=frame)
     return folder
 
 
@@ -41,7 +42,7 @@ def write_corrections(scenes, frame, with_record=True):
     years, classes, shapes = zip(*DRAWN, strict=True)
     shapes = gpd.GeoSeries(shapes)
     if frame != PIXELS:
-        shapes = shapes.affine_transform([0.5, 0, 0, -0.5, 500_000, 5_000_000])
+        shapes = shapes.affine_transform([0.5, 0, 0, -0.5, *CORNERS[frame]])
     shapes = shapes.set_crs(UTM).to_crs(4326) if frame == UTM else shapes
     fields = {"class": classes, "scene": [f"lot_{year}" for year in years]}
     content = json.loads(gpd.GeoDataFrame(fields, geometry=shapes).to_json(drop_id=True))
