@@ -72,7 +72,8 @@ def calibrate(
     if labels and labels.dataset and imagery.mosaic is None:
         imagery = replace(imagery, mosaic=False)
     models, conf, errors = load_models(settings), settings.conf, None
-    sources = list_scenes(scenes, imagery, lots and gpd.GeoSeries(lots.shapes, crs=lots.crs))
+    area = lots and gpd.GeoSeries(lots.shapes, crs=lots.crs)
+    sources = list_scenes(scenes, imagery, area, models.list_saved_scenes())
     sources = sources if imagery.mosaic else models.split_mosaics(sources)
     if labels:
         labels.check_imagery(sources)

@@ -63,6 +63,11 @@ class ModelSet:
 
         return fuse_detections(parts, self.options.fuse)
 
+    def list_saved_scenes(self) -> list[str]:
+        """The scenes and tiles that saved vehicles were found on."""
+        scenes = (scene for each in self.saved if each.record for scene in each.record.scenes)
+        return [name for scene in scenes for name in (scene.name, *scene.tiles)]
+
     def split_mosaics(self, sources: Sequence[SceneSource]) -> list[SceneSource]:
         """Take a mosaic apart if saved vehicles were found on its tiles one by one."""
 

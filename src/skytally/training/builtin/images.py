@@ -20,9 +20,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, open_pixels
+from skytally.datasets.copies import name_scenes
 from skytally.datasets.dataset import MODEL, Crop
 from skytally.datasets.images import area_mask, pixel_sides_m
-from skytally.datasets.tiling import origin_of
 from skytally.detectors.builtin.decode import LARGE_M
 from skytally.progress import progress_bar
 from skytally.runtime import usable_cores
@@ -165,11 +165,11 @@ class DiskImageStore:
 
 def slice_dataset(dataset: Dataset, gsd_m: float, store: DiskImageStore) -> list[TrainingImage]:
     """Resample and cut up a dataset. Pieces that hold no labelled ground are skipped."""
+    scenes = name_scenes(dataset)
 
     def read_and_store(source: ImageInfo) -> list[TrainingImage]:
-        return [
-            store.put(piece) for piece in _read_pieces(source, dataset.labels_of(source), gsd_m)
-        ]
+        pieces = _read_pieces(source, dataset.labels_of(source), gsd_m, scenes[source.name])
+        return list(map(store.put, pieces))
 
     images: list[TrainingImage] = []
     with progress_bar("Reading", len(dataset.images)) as advance:
@@ -183,7 +183,9 @@ def slice_dataset(dataset: Dataset, gsd_m: float, store: DiskImageStore) -> list
     return images
 
 
-def _read_pieces(source: ImageInfo, boxes: Detections, gsd_m: float) -> Iterator[TrainingImage]:
+def _read_pieces(
+    source: ImageInfo, boxes: Detections, gsd_m: float, scene: str
+) -> Iterator[TrainingImage]:
     sides_m = pixel_sides_m(source)
     whole = source.part_of_file
     old = np.array([whole.full_width, whole.full_height])
@@ -194,7 +196,6 @@ def _read_pieces(source: ImageInfo, boxes: Detections, gsd_m: float) -> Iterator
     boxes = replace(boxes, corners=boxes.corners * scale)
     crowds = boxes.corners[boxes.columns["ignore"]]
     labels = _convert_labels(boxes[~boxes.columns["ignore"]], gsd_m)
-    scene = f"{source.source}/{origin_of(source).scene}"
 
     resized = replace(source, crop=Crop(0, 0, *full.tolist()), labelled_area=None)
     with open_pixels(resized) as read:
