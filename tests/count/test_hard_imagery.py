@@ -70,7 +70,8 @@ def test_illegible_imagery_has_no_count(tmp_path, clean, spoil, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_clean_empty_asphalt_counts_0(tmp_path, clean, model):
-    table = count(tmp_path, 85 + 3 * draw_noise(clean), model=model)
+    asphalt = 85 + 3 * draw_noise(clean) + 3 * draw_noise(clean, 8)
+    table = count(tmp_path, asphalt, model=model)
     assert table[["status", "count", "count_low"]].values.tolist() == [["ok", 0, 0]]
 
 

@@ -26,9 +26,7 @@ def table(scene, zones, **options):
 @pytest.mark.parametrize("epsg", [32633, 4326, 3857])
 def test_count_density_and_occupancy_in_any_crs(scene, epsg):
     zones = zones_m((0, 0, 60, 48), name=["A"], capacity=[40], reference=[21], status=["open"])
-    assert table(scene, zones.to_crs(epsg)).drop(columns=["count_low", "count_high"]).to_dict(
-        "records"
-    ) == [
+    assert table(scene, zones.to_crs(epsg)).dropna(axis=1).to_dict("records") == [
         {
             "scene": "site_2024-05-17",
             "date": "2024-05-17",

@@ -66,7 +66,8 @@ class SensorSimulator:
         noise = rng.standard_normal((_PER_FAMILY, 3, rows, rows), np.float32)
         self._noise = self._upload(noise * np.array([1, 0.3, 0.3])[:, None, None])
         self._shadows = self._upload([_draw_shadow(side_px, rng) for _ in range(_MASKS)])
-        self._covers = self._upload([_draw_cover(side_px, rng) for _ in range(_MASKS)])
+        covers = np.array([_draw_cover(side_px, rng) for _ in range(_MASKS)])
+        self._covers, self._is_bright = self._upload(covers), covers[:, 1].mean((1, 2)) > 0.5
 
     def __call__(self, crops: CropBatch, rng: np.random.Generator) -> CropBatch:
         """The first eighth of the crops stay as they are."""
@@ -80,11 +81,14 @@ class SensorSimulator:
         colours, haze, contrast = _random_display(n, rng)
         shown = self._mix_bands(colours, self._change_tone(rgb, rng).mul_(sunlit))
         shown.add_(self._upload(haze[..., None])).clamp_(0, 1)
-        covered, cover = rng.random(n) < 0.04, self._pick(self._covers, n, rng)
+        covered, which = rng.random(n) < 0.04, rng.integers(_MASKS, size=n)
+        cover = self._covers[upload(which, self._device)]
         opacity = cover[:, :1] * self._per_crop(covered)
         shown.lerp_(cover[:, 1:] * self._upload(rng.uniform(0.96, 1.04, (n, 3, 1, 1))), opacity)
         noise = (0.002 + 0.02 * rng.random(n) ** 3) * np.minimum(1.5 * contrast, 1)
-        noise *= rng.random(n) < np.where(covered, 0.4, 0.85)
+        noise *= rng.random(n) < np.where(covered, 0.5, 0.85)
+        # Dark, grainy and featureless ground is asphalt, which must count 0.
+        noise[covered] = np.minimum(noise, np.where(self._is_bright[which], 0.012, 0.003))[covered]
         jpeg = np.where((rng.random(n) < 0.3) & (contrast > 0.4), rng.uniform(0.15, 1.1, n), 1e-3)
         seen = self._record(shown, sensor, noise, jpeg, rng)
 
