@@ -26,6 +26,7 @@ _CONTENT = {
     r".*": rb'(?s)\A\{\s*"format_version": ?\d+,.{0,2000}"(interval|arch|job|identity)":',
     r"report\.html": "(?s)\\A.{1,400} · skytally</title>".encode(),
     r"zones\.csv": rb"\A(\xef\xbb\xbf)?scene,date,zone,count,.*,status,gsd_m,model",
+    r"zones\.xlsx": rb"written_by skytally\Z",
     r"totals\.csv": rb"\Adate,count,count_low,count_high,change,zones,index\n",
     r"tables\.tex": rb"\A% These need \\usepackage\{booktabs,graphicx\}",
     r"synthetic\.tif": rb"Synthetic: drawn by skytally demo",
