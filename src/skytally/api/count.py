@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 
-from skytally.errors import InputError
+from skytally.checking.corrections import draw_points, read_corrections
+from skytally.checking.review import prepare_checking
+from skytally.errors import InputError, list_some
 from skytally.evaluation.calibration import add_intervals, choose_calibration, load_calibration
 from skytally.files.output import input_paths, staged_folder, write_features
 from skytally.files.tables import as_text, to_fields, write_csv
+from skytally.files.workbook import write_workbook
 from skytally.imagery.sources import Scenes, are_plain_images, list_scenes
 from skytally.options import (
     ImageryOptions,
@@ -33,14 +37,14 @@ from skytally.results.scene import FailedScene
 from skytally.results.vehicles import Vehicles, write_detections
 from skytally.zones.read import ZoneSource, load_zones
 from skytally.zones.series import Totals, add_series
-from skytally.zones.table import append_zone_columns, build_table, count_scenes
+from skytally.zones.table import append_zone_columns, build_table, count_scenes, name_count_column
 
-FILES = ("zones.csv", "zones.gpkg", "vehicles.gpkg", "report.html")
+FILES = ("zones.csv", "zones.gpkg", "zones.xlsx", "vehicles.gpkg", "to_check.gpkg", "report.html")
 _TOTALS = "totals.csv"
 _NOTEBOOK_MB = 8
-_BRIEF = ["scene", "date", "zone", "name", "count", "count_low", "count_high", "area_m2"]
-_BRIEF += ["coverage", "density_per_m2", "capacity", "occupancy", "occupancy_estimate"]
-_BRIEF += ["vehicles_per_km", "status", "change"]
+_BRIEF_START = ["scene", "date", "zone", "name", "count", "count_low", "count_high"]
+_BRIEF_END = ["area_m2", "coverage", "checked", "density_per_m2", "capacity", "occupancy"]
+_BRIEF_END += ["occupancy_estimate", "vehicles_per_km", "status", "reason", "change"]
 
 
 @document_options(ZoneOptions, ImageryOptions, ModelOptions, RunOptions)
@@ -49,6 +53,7 @@ def count(
     zones: ZoneSource | None = None,
     *,
     detections: PathLike | Vehicles | gpd.GeoDataFrame | None = None,
+    corrections: PathLike | gpd.GeoDataFrame | None = None,
     calibration: Any = None,
     **options: Any,
 ) -> Counts:
@@ -62,6 +67,7 @@ def count(
         scenes: Paths, folders, globs, URLs, STAC items, open scenes or open rasterio datasets.
         zones: A vector file or GeoDataFrame, or a list of them. Without any, each scene is a zone.
         detections: Saved vehicles to count, in place of running a model.
+        corrections: Checked ground and its vehicles, which take the place of the model's there.
         calibration: What `calibrate` fitted to this imagery, or its file, in place of the model's.
     """
     check_keywords(options, ZoneOptions, ImageryOptions, ModelOptions, RunOptions)
@@ -73,12 +79,17 @@ def count(
     models = load_models(model_options, detections)
     fitted = choose_calibration(fitted, models.describe_setup(), model_options.conf)
 
-    lots = load_zones(zones, zone_options, in_pixels=are_plain_images(scenes, imagery))
+    in_pixels = are_plain_images(scenes, imagery)
+    lots = load_zones(zones, zone_options, in_pixels=in_pixels)
     sources = list_scenes(scenes, imagery, lots and gpd.GeoSeries(lots.shapes, crs=lots.crs))
     sources = sources if imagery.mosaic else models.split_mosaics(sources)
+    checked = None if corrections is None else read_corrections(corrections, sources, in_pixels)
     search = Search(lots, zone_options, survey=True, previews=True)
     run_options = RunOptions.pick(options)
     results, failures = find_vehicles(sources, models, run_options, search, skip_failures=True)
+    classes = results[0].vehicles.classes if model_options.classes else None
+    if checked is not None:
+        results = [checked.apply(result, add_classes=classes is None) for result in results]
 
     digests = None if lots is None else lots.digests(zone_options)
     lots, scene_counts = count_scenes(lots, results, zone_options)
@@ -88,11 +99,13 @@ def count(
     table = append_zone_columns(table, lots.columns.iloc[position])
 
     files = [source.files for source in sources]
-    inputs = input_paths(files, zones, detections, calibration, options, lots.files)
-    counted = [each.result for each in scene_counts]
+    inputs = input_paths(files, zones, detections, corrections, calibration, options, lots.files)
+    counted = [draw_points(each.result) for each in scene_counts]
     vehicles = Vehicles.from_results(counted, failures, inputs, zones=digests)
-    shown = [each.result for each in scene_counts if len(each.zone)]
-    report = CountReport(table, lots, position, zone_options, shown, vehicles, totals)
+    scene_counts = [each for each in scene_counts if len(each.zone)]
+    checking = prepare_checking(lots, scene_counts, zone_options, checked, classes)
+    shown = [each.result for each in scene_counts]
+    report = CountReport(table, lots, position, zone_options, shown, vehicles, totals, checking)
     return Counts(table, vehicles, totals, report)
 
 
@@ -121,28 +134,46 @@ class Counts:
         zones, position = self._report.zones, self._report.position
         return gpd.GeoDataFrame(self.table.copy(), geometry=zones.shapes[position], crs=zones.crs)
 
+    def to_check(self) -> gpd.GeoDataFrame:
+        """The squares whose checking should improve the counts most, as in `to_check.gpkg`."""
+        report, queue = self._report, self._report.checking.queue
+        names = np.array([scene.name for scene in report.scenes], object)
+        columns = {"scene": names[queue.scene], "zone": report.zones.names[queue.zone]}
+        frame = pd.DataFrame(columns, dtype="str").assign(rank=np.arange(1, len(queue) + 1))
+        return gpd.GeoDataFrame(frame, geometry=queue.shapes, crs=report.zones.crs)
+
     def brief(self) -> pd.DataFrame:
-        """The main columns, less those that say nothing."""
-        table = self.table[[name for name in _BRIEF if name in self.table]]
+        """The main columns, less those that say nothing, for the zones that a scene images."""
+        classes = self.vehicles.detections.classes
+        by_class = map(name_count_column, classes if len(classes) > 1 else ())
+        names = [name for name in (*_BRIEF_START, *by_class, *_BRIEF_END) if name in self.table]
+        table = self.table.loc[self.table["status"] != "not_imaged", names]
         if "name" in table and as_text(table["name"]).tolist() == table["zone"].tolist():
             table = table.drop(columns="name")
         empty = [name for name in table if table[name].isna().all() and name != "count"]
         one_scene = ["scene"] if len(self.vehicles.scenes) == 1 else []
         return table.drop(columns=empty + one_scene, errors="ignore")
 
+    def describe_not_imaged(self) -> list[str]:
+        """A line about the zones that `brief` leaves out, if there are any."""
+        names = self.table["zone"][self.table["status"] == "not_imaged"].tolist()
+        return [f"Zones that no scene images: {len(names):,} ({list_some(names)})"] if names else []
+
     def __repr__(self) -> str:
-        return self.brief().to_string(index=False, max_rows=60, na_rep="")
+        table = self.brief().to_string(index=False, max_rows=60, na_rep="")
+        return "\n".join([table, *self.describe_not_imaged()])
 
     def _repr_html_(self) -> str:
         table = self.brief().to_html(index=False, max_rows=20, na_rep="")
+        table += "".join(f"<p>{escape(line)}</p>" for line in self.describe_not_imaged())
         if self._report.size_mb > _NOTEBOOK_MB:
             return table
         page = escape(self._report.html())
         return f'{table}<iframe srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write `zones.csv`, `zones.gpkg`, `vehicles.gpkg`, `report.html`, and for several dates
-        `totals.csv`: all of them, or none."""
+        """Write `zones.csv`, `zones.gpkg`, `zones.xlsx`, `vehicles.gpkg`, `to_check.gpkg`,
+        `report.html`, and for several dates `totals.csv`: all of them, or none."""
         with staged_folder(
             folder, overwrite, self.vehicles.inputs, [PICTURE_FOLDER, _TOTALS]
         ) as scratch:
@@ -151,10 +182,14 @@ class Counts:
     def write(self, folder: Path) -> None:
         """As `save`, into a folder that is being staged."""
         write_csv(self.table, folder / "zones.csv")
+        sheets = {"zones": self.table}
         if self.totals is not None:
             write_csv(self.totals.table, folder / _TOTALS)
+            sheets["totals"] = self.totals.table
+        write_workbook(sheets, folder / "zones.xlsx")
         write_detections(self.vehicles.detections, folder / "vehicles.gpkg", self.vehicles.record)
-        zones = self._report.zones
-        shapes, fields = zones.shapes[self._report.position], to_fields(self.table)
-        write_features(folder / "zones.gpkg", shapes, fields, zones.crs, "MultiPolygon")
+        for name, frame in ("zones", self.to_geodataframe()), ("to_check", self.to_check()):
+            shapes, fields = frame.geometry.to_numpy(), to_fields(frame.drop(columns="geometry"))
+            crs = self._report.zones.crs
+            write_features(folder / f"{name}.gpkg", shapes, fields, crs, "MultiPolygon")
         self._report.write(folder / "report.html")

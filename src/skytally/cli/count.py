@@ -41,6 +41,10 @@ def count(
     detections: Annotated[
         Path | None, Option(metavar="FILE", help="Count these saved vehicles, and run no model.")
     ] = None,
+    corrections: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The file that the report saves after checking, or labels."),
+    ] = None,
     calibration: Annotated[
         Path | None, Option(metavar="FILE", help="The file that `calibrate` wrote.")
     ] = None,
@@ -53,15 +57,15 @@ def count(
     from skytally.detectors.builtin.detector import cool_down
     from skytally.files.output import check_free
 
-    inputs = [scenes, zones, detections, calibration, options]
-    check_free([output / name for name in FILES], overwrite, inputs)
+    options |= {"detections": detections, "corrections": corrections, "calibration": calibration}
+    check_free([output / name for name in FILES], overwrite, [scenes, zones, options])
     progress = output / ".progress"
-    counts = count(
-        scenes, zones, detections=detections, calibration=calibration, resume=progress, **options
-    )
+    counts = count(scenes, zones, resume=progress, **options)
     cool_down()  # the report needs the room
     counts.save(output, overwrite=overwrite)
     print_table(counts.brief())
+    for line in counts.describe_not_imaged():
+        print(printable(line))
     _finish(counts.vehicles, f"Open {output / 'report.html'}", progress)
 
 
@@ -71,17 +75,17 @@ def detect(
 ) -> None:
     """Put each vehicle on the map.
 
-    The output is .gpkg, .geojson, .fgb or .parquet.
+    The output is .gpkg, .geojson, .fgb, .parquet, .csv, .kml or .shp.
     """
     prepare_for_scanning(options)
     from skytally.api.detect import detect
-    from skytally.files.output import check_free, driver_for
+    from skytally.files.output import check_free, driver_for, list_parts
 
     driver = driver_for(output)
-    check_free([output], overwrite, [scenes, options])
+    check_free(list_parts(output), overwrite, [scenes, options])
     progress = output.with_name(f".{output.name}.progress")
     vehicles = detect(scenes, resume=progress, **options)
-    if driver != "Parquet":
+    if driver not in ("Parquet", "CSV"):
         load_writer_alone()
     vehicles.save(output, overwrite=overwrite)
     _finish(vehicles, f"{vehicles!r}: {output}", progress)

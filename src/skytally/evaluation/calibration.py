@@ -82,7 +82,9 @@ class Interval:
         legibility = np.asarray(zones.get("legibility", 1.0), float)
         resolution_m = np.asarray(zones.get("resolution_m", zones["gsd_m"]), float)
         low_scoring, km2 = uncertainty / self.unit_doubt, area_m2 * coverage / 1e6
-        parts = [np.ones(len(count)), np.sqrt(count), count, np.sqrt(low_scoring + 1), low_scoring]
+        unchecked = np.ones(len(count)) * np.asarray(zones.get("unchecked", 1.0), float)
+        km2 = km2 * unchecked
+        parts = [unchecked, np.sqrt(count), count, np.sqrt(low_scoring + unchecked), low_scoring]
         parts += [large, km2, near_misses, count * (1 / legibility - 1)]
         terms = np.column_stack([*parts, km2 * np.maximum(_LEGIBLE - legibility, 0)])
         return terms * np.sqrt(np.maximum(resolution_m, SHARPEST_GSD_M) / self.gsd_m)[:, None]
@@ -193,12 +195,19 @@ def add_intervals(table: pd.DataFrame, calibration: Calibration | None) -> pd.Da
     evidence = [name for name in table if name.startswith(EVIDENCE)]
     if calibration is None:
         return table.drop(columns=evidence)
+    rest = _leave_out_checked(table)
+
+    def find_ends(column: str, interval: Interval, rows: pd.DataFrame) -> Floats:
+        return np.array(interval.bounds(rows)) + (table[column] - rest[column]).astype(float).values
+
     by_class = {
-        name_count_column(name): interval.bounds(select_class(table, name))
+        name_count_column(name): find_ends(
+            name_count_column(name), interval, select_class(rest, name)
+        )
         for name, interval in calibration.by_class.items()
         if name_count_column(name) in table
     }
-    low, high = calibration.interval.bounds(table)
+    low, high = find_ends("count", calibration.interval, rest)
     if 0 < len(by_class) < len(calibration.by_class):
         low, high = np.sum(list(by_class.values()), axis=0)
     table = table.drop(columns=evidence).assign(count_low=low, count_high=high)
@@ -215,3 +224,14 @@ def add_intervals(table: pd.DataFrame, calibration: Calibration | None) -> pd.Da
         capacity = table["capacity"].astype(float).where(table["occupancy"].notna())
         insert_ends("occupancy", [(end / capacity).round(6) for end in (low, high)], "float64")
     return table
+
+
+def _leave_out_checked(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows with only the vehicles that nobody checked, and the `unchecked` share of the ground
+    that was seen. Only these can be wrong."""
+    if "checked" not in table:
+        return table
+    classes = [key.removeprefix("confirmed_") for key in table if key.startswith("confirmed_")]
+    columns = {"count": "confirmed"} | {name_count_column(c): f"confirmed_{c}" for c in classes}
+    counts = {name: table[name] - table[confirmed] for name, confirmed in columns.items()}
+    return table.assign(**counts, unchecked=1 - table["checked"] / table["coverage"])

@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 MANIFEST = ".written-by-skytally"
 _MANIFEST_VERSION = 1
 _MODEL_SUFFIXES = (".onnx", ".safetensors", ".pt", ".pth")
-_TEXT = (".csv", ".txt", ".json", ".geojson")
-_SQLITE_LOGS = ("-wal", "-shm")
+_EDITABLE = (".csv", ".txt", ".json", ".geojson", ".kml", ".shp", ".dbf")
+_CACHES = {".gpkg": (".gpkg-wal", ".gpkg-shm"), ".shp": (".qix", ".sbn", ".sbx")}
+"""Logs and indexes that other programs keep beside a file, and would apply to the new one."""
 
 
 def check_free(paths: Iterable[PathLike], overwrite: bool, inputs: Iterable[object] = ()) -> None:
@@ -85,16 +86,28 @@ def staged_folder(
 
 @contextmanager
 def staged_file(
-    path: PathLike, overwrite: bool = False, inputs: Sequence[object] = ()
+    path: PathLike, overwrite: bool = False, inputs: Sequence[object] = (), is_signed: bool = True
 ) -> Iterator[Path]:
-    """Yield a scratch path of the same name, which becomes `path` once it is written."""
+    """Yield a scratch path of the same name, which becomes `path` once it is written.
+
+    Args:
+        is_signed: `signatures` will know it again. Otherwise it is noted in a manifest.
+    """
     if (target := Path(path)).is_dir():
         raise OutputError(f"{target} is a folder. Give a file name.")
-    check_free([target], overwrite, inputs)
+    check_free(parts := list_parts(target), overwrite, inputs)
     with _open_scratch(target.parent) as new:
         yield new / target.name
         earlier = _EarlierOutput(target.parent, overwrite, inputs)
-        _replace(new, earlier, (), add_manifest=target.name in earlier.stamps)
+        add_manifest = not is_signed or target.name in earlier.stamps
+        _replace(new, earlier, [part.name for part in parts], add_manifest)
+
+
+def list_parts(path: Path) -> list[Path]:
+    """The files that writing to a path makes: for a Shapefile, five."""
+    if path.suffix.lower() != ".shp":
+        return [path]
+    return [path.with_suffix(suffix) for suffix in (".shp", ".shx", ".dbf", ".prj", ".cpg")]
 
 
 @contextmanager
@@ -184,7 +197,7 @@ def _stamp(path: str) -> list[int]:
     """The size, a checksum and the time. Of an image or a model, only the start is summed."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         status, checksum = os.fstat(file.fileno()), zlib.crc32(file.read(4096))
-        while status.st_size > 4096 and path.endswith(_TEXT) and (more := file.read(1 << 20)):
+        while status.st_size > 4096 and path.endswith(_EDITABLE) and (more := file.read(1 << 20)):
             checksum = zlib.crc32(more, checksum)
     return [status.st_size, checksum, status.st_mtime_ns]
 
@@ -213,9 +226,8 @@ def _replace(
     outgoing = {own for name in written for own in earlier.claim(name)}
     for name in set(superseded) - set(written) if earlier.overwrite else ():
         outgoing.update(() if earlier.is_input(name) else earlier.find_own(name))
-    # SQLite would apply the old file's log to the new one.
-    logs = {f"{name}{end}" for name in outgoing if name.endswith(".gpkg") for end in _SQLITE_LOGS}
-    outgoing |= {name for name in logs if (folder / name).exists()}
+    for stem, suffix in list(map(os.path.splitext, outgoing)):
+        outgoing |= {stem + e for e in _CACHES.get(suffix, ()) if (folder / (stem + e)).exists()}
     if add_manifest:
         stamps = {n: s for n, s in earlier.stamps.items() if n.split("/")[0] not in written}
         for parent, _, names in os.walk(new):
@@ -328,13 +340,17 @@ DRIVERS = {
     ".parquet": "Parquet",
     ".geoparquet": "Parquet",
 }
+"""The formats that hold metadata, such as the record of saved vehicles."""
+PLAIN_DRIVERS = {".csv": "CSV", ".kml": "KML", ".shp": "ESRI Shapefile"}
 
 
 def driver_for(path: PathLike) -> str:
     """The format that a file name stands for."""
-    if (suffix := Path(path).suffix.lower()) not in DRIVERS:
-        raise OutputError(f"{path}: end the name in .gpkg, .geojson, .fgb or .parquet.")
-    return DRIVERS[suffix]
+    if driver := (DRIVERS | PLAIN_DRIVERS).get(Path(path).suffix.lower()):
+        return driver
+    raise OutputError(
+        f"{path}: end the name in .gpkg, .geojson, .fgb, .parquet, .csv, .kml or .shp."
+    )
 
 
 def write_features(
@@ -348,7 +364,7 @@ def write_features(
     """Write one layer through GDAL. Masked values become nulls."""
     import numpy as np
     import shapely
-    from pyogrio import errors, raw, read_bounds
+    from pyogrio import errors, raw
 
     driver = driver_for(path)
     taken = {name.lower() for name in fields}
@@ -378,13 +394,23 @@ def write_features(
                 layer_metadata=metadata if driver == "GPKG" else None,
                 # GDAL before 3.7 warns about the newer GeoPackage version.
                 dataset_options={"VERSION": "1.2"} if driver == "GPKG" else {},
-                layer_options=options[driver],
+                layer_options=options.get(driver, {}),
             )
         # The other drivers can run out of space without a word.
-        if driver != "GPKG" and len(shapes) and len(read_bounds(path)[0]) != len(shapes):
+        if driver != "GPKG" and len(shapes) and not _is_complete(Path(path), len(shapes)):
             raise errors.DataLayerError("the file is incomplete")
     except (errors.DataSourceError, errors.DataLayerError) as error:
         cause = str(error).splitlines()[0][-120:]
         raise OutputError(
             f"Cannot write {Path(path).name}; is the disk full? ({cause}) Nothing was replaced."
         ) from error
+
+
+def _is_complete(path: Path, features: int) -> bool:
+    from pyogrio import read_bounds
+
+    if driver_for(path) != "KML":
+        return len(read_bounds(list_parts(path)[0])[0]) == features
+    with path.open("rb") as file:  # GDAL would read all of it into memory, many times over
+        file.seek(max(path.stat().st_size - 20, 0))
+        return b"</kml>" in file.read()

@@ -26,12 +26,11 @@ from skytally.detectors.classes import counted_classes
 from skytally.detectors.load import named_paths
 from skytally.errors import InputError
 from skytally.files.image_names import match_image_names
-from skytally.imagery.grid import Rect
 from skytally.imagery.scene import Scene
 from skytally.options import ModelOptions
 from skytally.results.record import SceneRecord
 from skytally.results.scene import SceneResult
-from skytally.results.vehicles import load_vehicles
+from skytally.results.vehicles import is_same_imagery, load_vehicles
 
 USUAL_CONF = 0.25
 
@@ -239,10 +238,3 @@ def _number_scene_names(found: Detections) -> tuple[list[str], Indices]:
     from skytally.files.tables import as_text
 
     return number_items(as_text(pd.Series(column)).tolist())
-
-
-def is_same_imagery(recorded: SceneRecord, scene: Scene) -> bool:
-    """Whether the scene has the recorded size, place and pixels."""
-    matches = (each.matches(scene.sample(Rect(*each.rect))) for each in recorded.samples)
-    is_there = recorded.lies_at((scene.width, scene.height), scene.footprint)
-    return is_there and bool(recorded.samples) and all(matches)

@@ -21,6 +21,7 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes.geodesy import GEOD, is_local, reproject
+from skytally.checking.review import Checking
 from skytally.options import ZoneOptions
 from skytally.report.page import data_uri, render
 from skytally.results.scene import SceneResult, Shapes
@@ -55,6 +56,7 @@ class CountReport:
     scenes: Sequence[SceneResult]
     vehicles: Vehicles
     totals: Totals | None
+    checking: Checking
 
     @property
     def size_mb(self) -> float:

@@ -151,6 +151,7 @@ class SceneResult:
         weak: The built-in network's guesses under its threshold. Other models give none.
         legibility: None unless the built-in network ran.
         licence: The terms of the model's weights, if it states any.
+        checked: The ground on which corrections replaced the model's vehicles; None without any.
     """
 
     record: SceneRecord
@@ -166,6 +167,7 @@ class SceneResult:
     weak: Detections
     legibility: LegibilityMap | None = None
     licence: str | None = None
+    checked: shapely.Geometry | None = None
 
     @property
     def name(self) -> str:

@@ -15,6 +15,8 @@ import shapely
 from numpy.typing import NDArray
 
 from skytally.boxes import Detections
+from skytally.boxes.detections import add_ground_sizes, add_sizes
+from skytally.boxes.geodesy import WGS84, is_local
 from skytally.errors import InputError, OutputError, list_some
 from skytally.files.output import DRIVERS, driver_for, staged_file, write_features
 from skytally.options import PathLike
@@ -23,6 +25,8 @@ from skytally.results.scene import FailedScene, SceneResult
 
 if TYPE_CHECKING:
     import geopandas as gpd
+
+    from skytally.imagery.scene import Scene
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +58,7 @@ class Vehicles:
         """Join the scenes' vehicles. `zones` and `conf` are as in `VehicleRecord`."""
         crs = common_crs(result.vehicles.crs for result in results)
         found = Detections.concat([result.vehicles.to_crs(crs) for result in results])
-        scenes = tuple(map(_record_ground, results))
+        scenes = tuple(map(record_ground, results))
         record = VehicleRecord(scenes, None if zones is None else tuple(zones), conf)
         return cls(found, record, failures, inputs)
 
@@ -96,8 +100,10 @@ class Vehicles:
         return to_geodataframe(self.detections, self.record)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a GeoPackage, GeoJSON, FlatGeobuf or GeoParquet file, as the extension says."""
-        with staged_file(path, overwrite, self.inputs) as scratch:
+        """Write GeoPackage, GeoJSON, FlatGeobuf, GeoParquet, CSV, KML or a Shapefile, as the
+        extension says. The last three have no place for the record."""
+        is_signed = Path(path).suffix.lower() in DRIVERS
+        with staged_file(path, overwrite, self.inputs, is_signed) as scratch:
             write_detections(self.detections, scratch, self.record)
 
 
@@ -112,19 +118,37 @@ def to_geodataframe(found: Detections, record: VehicleRecord | None = None) -> g
 def write_detections(
     found: Detections, path: PathLike, record: VehicleRecord | None = None
 ) -> None:
-    """Write in the format that the extension names. GeoJSON is in longitude and latitude."""
-    driver = driver_for(path)
+    """Write in the format that the extension names. GeoJSON, KML and CSV are in longitude and
+    latitude."""
+    driver, fields = driver_for(path), _fields(found)
+    is_on_earth = found.crs is not None and not is_local(found.crs)
+    if driver in ("GeoJSON", "KML") and not is_on_earth:
+        raise OutputError(
+            f"{Path(path).name}: {driver} needs a place on the map, and these boxes are in pixels "
+            "or a site grid. Write a .gpkg instead."
+        )
+    if driver in ("GeoJSON", "KML", "CSV") and is_on_earth:
+        found = found.to_crs(WGS84)
+    if driver == "ESRI Shapefile":  # its names have ten letters at most
+        fields = {"heading" if name == "heading_deg" else name: v for name, v in fields.items()}
     if driver == "Parquet":
         to_geodataframe(found, record).to_parquet(path)
-        return
-    if driver == "GeoJSON":
-        if found.crs is None:
-            raise OutputError(
-                f"{Path(path).name}: GeoJSON needs a place on the map, and these boxes are in "
-                "pixels. Write a .gpkg instead."
-            )
-        found = found.to_crs("EPSG:4326")
-    write_features(path, found.polygons(), _fields(found), found.crs, "Polygon", _metadata(record))
+    elif driver == "CSV":
+        _write_table(found, path, is_on_earth)
+    else:
+        write_features(path, found.polygons(), fields, found.crs, "Polygon", _metadata(record))
+
+
+def _write_table(found: Detections, path: PathLike, in_degrees: bool) -> None:
+    """A row per vehicle, with its centre, and its box as WKT that names its CRS."""
+    import pandas as pd
+
+    from skytally.files.tables import write_csv
+
+    axes, digits = (("longitude", "latitude"), 8) if in_degrees else (("x", "y"), 3)
+    centres = dict(zip(axes, found.centres.round(digits).T, strict=True))
+    boxes = ("SRID=4326;" if in_degrees else "") + shapely.to_wkt(found.polygons(), digits)
+    write_csv(pd.DataFrame({**_fields(found), **centres, "WKT": boxes}), path)
 
 
 def load_vehicles(source: Any) -> Vehicles:
@@ -164,7 +188,25 @@ def common_crs(frames: Iterable[str | None]) -> str | None:
     return first if all(CRS(first).equals(other) for other in others) else "EPSG:4326"
 
 
-def _record_ground(result: SceneResult) -> SceneRecord:
+def is_same_imagery(recorded: SceneRecord, scene: Scene) -> bool:
+    """Whether the scene has the recorded size, place and pixels."""
+    from skytally.imagery.grid import Rect
+
+    matches = (each.matches(scene.sample(Rect(*each.rect))) for each in recorded.samples)
+    is_there = recorded.lies_at((scene.width, scene.height), scene.footprint)
+    return is_there and bool(recorded.samples) and all(matches)
+
+
+def add_scene_sizes(found: Detections, to_metres: NDArray[np.float64]) -> Detections:
+    """`add_ground_sizes`, or for boxes in pixels the same by `SeenGround.to_metres`."""
+    if found.crs is not None:
+        return add_ground_sizes(found)
+    first, second = found.sides
+    return add_sizes(found, first @ to_metres, second @ to_metres)
+
+
+def record_ground(result: SceneResult) -> SceneRecord:
+    """The scene's record, with the outlines of its ground."""
     ground = result.ground
     polygons = shapely.get_parts(ground.masked)
     polygons = polygons[shapely.area(polygons) > 0]

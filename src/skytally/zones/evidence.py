@@ -10,8 +10,8 @@ from skytally.boxes.detections import Floats
 from skytally.boxes.groups import Indices
 from skytally.results.scene import LEAST_LEGIBILITY, LegibilityMap, Shapes
 
-EVIDENCE = ("uncertainty", "near_misses", "legibility", "resolution_m")
-"""The columns that are there only to work out intervals. The first two also exist for each class,
+EVIDENCE = ("uncertainty", "near_misses", "confirmed", "legibility", "resolution_m")
+"""The columns that are there only to work out intervals. The first three also exist for each class,
 with `_` and its name at the end."""
 
 _SAMPLES = (np.arange(1, 49)[:, None] * [0.7548776662, 0.5698402910] + 0.5) % 1
@@ -37,6 +37,13 @@ def weigh_low_score(score: Floats) -> Floats:
 def tally_near_misses(weak: Detections, zone: Indices, zones: int) -> dict[str, Floats]:
     """For each zone, a sum over the guesses under the threshold, in which the best weigh most."""
     return _sum_by_class("near_misses", (2 * weak.score) ** 2, weak, zone, zones)
+
+
+def tally_confirmed(counted: Detections, zone: Indices, zones: int) -> dict[str, Floats]:
+    """For each zone, the vehicles that corrections vouch for. No part of an interval is theirs."""
+    if "checked" not in counted.columns:
+        return {}
+    return _sum_by_class("confirmed", counted.columns["checked"], counted, zone, zones)
 
 
 def measure_legibility(legibility: LegibilityMap | None, shapes: Shapes) -> Floats:

@@ -19,9 +19,14 @@ from skytally.files.tables import column_key
 from skytally.options import ZoneOptions
 from skytally.results.scene import SceneResult, SeenGround
 from skytally.results.vehicles import common_crs
-from skytally.zones.assignment import assign_vehicles
-from skytally.zones.evidence import measure_legibility, tally_near_misses, tally_uncertainty
-from skytally.zones.zones import Shapes, Zones, reproject_shapes
+from skytally.zones.assignment import Assignment, assign_vehicles
+from skytally.zones.evidence import (
+    measure_legibility,
+    tally_confirmed,
+    tally_near_misses,
+    tally_uncertainty,
+)
+from skytally.zones.zones import Shapes, Zones, repair_shapes, reproject_shapes
 
 FULL_COVERAGE = 0.95
 """From this coverage on, a zone counts as wholly seen."""
@@ -50,6 +55,10 @@ class SceneCounts(NamedTuple):
         reason: In words, why a zone is not wholly seen.
         evidence: The columns that intervals are worked out from.
         without_data: The positions of the zones that lie on the scene, but where it has no data.
+        found: All of the scene's vehicles.
+        members: Positions in `found`, and of the rows that they count in.
+        weak_members: The same for the result's weak guesses.
+        checked: The share of each zone that is seen and checked; None without corrections.
     """
 
     result: SceneResult
@@ -62,6 +71,10 @@ class SceneCounts(NamedTuple):
     reason: NDArray[np.object_]
     evidence: dict[str, Floats]
     without_data: NDArray[np.intp]
+    found: Detections
+    members: Assignment
+    weak_members: Assignment
+    checked: Floats | None
 
 
 def count_scenes(
@@ -116,6 +129,7 @@ def count_scene(
     evidence = {
         **tally_uncertainty(found[vehicle], zone, len(rows)),
         **tally_near_misses(result.weak[guess], counted[guess_zone], len(rows)),
+        **tally_confirmed(found[vehicle], zone, len(rows)),
         "legibility": measure_legibility(result.legibility, shapes),
         "resolution_m": np.full(len(rows), result.resolution_m),
     }
@@ -126,9 +140,48 @@ def count_scene(
         record=msgspec.structs.replace(result.record, zones=kept.wkb),
     )
     counts = counts.reshape(len(rows), kinds)
-    return SceneCounts(
-        result, rows, shapes, area_m2, seen, status, counts, reason, evidence, without_data
-    )
+    columns = rows, shapes, area_m2, seen, status, counts, reason, evidence, without_data
+    members = Assignment(vehicle, zone), Assignment(guess, counted[guess_zone])
+    checked = None if result.checked is None else _measure_checked(shapes, seen, counted, result)
+    return SceneCounts(result, *columns, found, *members, checked)
+
+
+def cut_to_checkable(
+    shapes: Shapes, coverage: Floats, result: SceneResult, crs: str | None
+) -> tuple[Shapes, Shapes]:
+    """Of zones in `crs`, the parts that the scene shows, and what is not yet checked of those."""
+    ground, visible = result.ground, shapes.copy()
+
+    def place(area: shapely.Geometry) -> shapely.Geometry:
+        if crs and ground.crs and crs != ground.crs:
+            dense = shapely.segmentize(area, ground.footprint.length / 64)
+            return repair_shapes(reproject_shapes(np.array([dense]), ground.crs, crs))[0]
+        return area
+
+    # In a zone that counts as wholly seen, these are roofs and shadows, which may hold vehicles.
+    unclear = [*ground.whiteout, *ground.unreadable]
+    is_partial = coverage < FULL_COVERAGE
+    for rows, hidden in (is_partial, unclear), (~is_partial & (coverage < 1), []):
+        if rows.any():
+            unseen = shapely.union_all([*ground.nodata, *ground.masked, *hidden])
+            visible[rows] = shapely.intersection(shapes[rows], place(ground.footprint - unseen))
+    unchecked = visible.copy()
+    if result.checked:
+        shapely.prepare(checked := place(result.checked))
+        touched = shapely.intersects(checked, visible)
+        unchecked[touched] = shapely.difference(visible[touched], checked)
+    return visible, unchecked
+
+
+def _measure_checked(
+    shapes: Shapes, coverage: Floats, counted: NDArray[np.intp], result: SceneResult
+) -> Floats:
+    """It equals the coverage once all that the scene shows of a zone is checked."""
+    parts = cut_to_checkable(shapes[counted], coverage[counted], result, result.ground.crs)
+    visible, unchecked = shapely.area(parts)
+    share = np.zeros(len(shapes))
+    share[counted] = (1 - unchecked / np.maximum(visible, 1e-300)).round(4)
+    return np.where(share < 1, (coverage * share).round(4), coverage)
 
 
 def build_table(
@@ -185,6 +238,11 @@ def build_table(
         **{key: column(join_evidence(key), "float64") for key in evidence_keys},
         "area_m2": area_m2.round(2),
         "coverage": seen,
+        **(
+            {}
+            if scenes[0].checked is None
+            else {"checked": per_zone("checked", "float64").fillna(0)}
+        ),
         "density_per_m2": (total / (area_m2 * seen)).round(10),
         "capacity": capacity.convert_dtypes() if capacity.notna().any() else empty,
         "occupancy": (total / capacity).where(seen >= FULL_COVERAGE).round(6),
