@@ -1,5 +1,6 @@
 """The workbook of `count`, the plain formats of `detect`, and the table in the terminal."""
 
+import json
 import xml.etree.ElementTree as ET
 
 import geopandas as gpd
@@ -78,6 +79,23 @@ def test_plain_formats_are_replaced_unless_edited(found, tmp_path, suffix):
     edited.write_bytes(edited.read_bytes().replace(b"car", b"van"))
     with pytest.raises(OutputError, match="not as skytally wrote it"):
         found.save(path, overwrite=True)
+
+
+def test_coco_results_are_in_pixels_and_read_back(cli, scene, found, tmp_path):
+    found.save(saved := tmp_path / "found.gpkg")
+    index = {"images": [{"id": 7, "file_name": scene.name}], "annotations": []}
+    index["categories"] = [{"id": 3, "name": "car"}]
+    (ids := tmp_path / "ids.json").write_text(json.dumps(index))
+    command = "detect", scene, "--model", saved, "--coco-ids", ids, "-o"
+    assert "--coco-ids is for COCO" in cli(*command, tmp_path / "other.gpkg").err
+    path = tmp_path / "found.coco.json"
+    assert cli(*command, path).code == 0
+    rows = json.loads(path.read_text())
+    assert {(row["image_id"], row["category_id"]) for row in rows} == {(7, 3)}
+    assert min(row["bbox"] for row in rows) == pytest.approx([12.5, 17, 15, 6], abs=1.01)
+    found.save(path, overwrite=True)
+    again = skytally.detect(scene, model=path).detections
+    assert again.xyxy == pytest.approx(found.detections.xyxy, abs=0.01)
 
 
 def test_a_part_of_the_users_shapefile_is_refused_before_any_work(cli, tmp_path):

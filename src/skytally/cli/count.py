@@ -71,23 +71,33 @@ def count(
 
 @add_flags(ImageryOptions, ModelOptions, RunOptions)
 def detect(
-    output: OutputFile, scenes: Scenes = None, overwrite: Overwrite = False, **options: Any
+    output: OutputFile,
+    scenes: Scenes = None,
+    coco_ids: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For .coco.json: use this COCO file's image and category ids."),
+    ] = None,
+    overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Put each vehicle on the map.
 
-    The output is .gpkg, .geojson, .fgb, .parquet, .csv, .kml or .shp.
+    The output is .gpkg, .geojson, .fgb, .parquet, .csv, .kml, .shp or .coco.json.
     """
     prepare_for_scanning(options)
     from skytally.api.detect import detect
     from skytally.files.output import check_free, driver_for, list_parts
+    from skytally.results.vehicles import asks_for_coco
 
     driver = driver_for(output)
-    check_free(list_parts(output), overwrite, [scenes, options])
+    check_free(list_parts(output), overwrite, [scenes, coco_ids, options])
+    if asks_for_coco(output, coco_ids) and not options["mosaic"]:
+        options["mosaic"] = False
     progress = output.with_name(f".{output.name}.progress")
     vehicles = detect(scenes, resume=progress, **options)
     if driver not in ("Parquet", "CSV"):
         load_writer_alone()
-    vehicles.save(output, overwrite=overwrite)
+    vehicles.save(output, overwrite=overwrite, coco_ids=coco_ids)
     _finish(vehicles, f"{vehicles!r}: {output}", progress)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from skytally.boxes import Detections
 from skytally.boxes.detections import add_ground_sizes, add_sizes
-from skytally.boxes.geodesy import WGS84, is_local
+from skytally.boxes.groups import rows_by_value
 from skytally.errors import InputError, OutputError, list_some
+from skytally.files import coco_results
 from skytally.files.output import DRIVERS, driver_for, staged_file, write_features
 from skytally.options import PathLike
 from skytally.results.record import RECORD_KEY, SceneRecord, VehicleRecord, parse_record
@@ -26,6 +27,7 @@ from skytally.results.scene import FailedScene, SceneResult
 if TYPE_CHECKING:
     import geopandas as gpd
 
+    from skytally.imagery.grid import Grid
     from skytally.imagery.scene import Scene
 
 
@@ -38,12 +40,14 @@ class Vehicles:
         record: Which imagery was searched; None for boxes from another program.
         failures: The scenes that could not be finished, and why.
         inputs: The files that were read, which `save` never replaces.
+        grids: Each scene's pixels on the map, if the vehicles were just found.
     """
 
     detections: Detections
     record: VehicleRecord | None = None
     failures: Sequence[FailedScene] = ()
     inputs: Sequence[Path] = ()
+    grids: Mapping[str, Grid] = field(default_factory=dict)
 
     @classmethod
     def from_results(
@@ -60,7 +64,7 @@ class Vehicles:
         found = Detections.concat([result.vehicles.to_crs(crs) for result in results])
         scenes = tuple(map(record_ground, results))
         record = VehicleRecord(scenes, None if zones is None else tuple(zones), conf)
-        return cls(found, record, failures, inputs)
+        return cls(found, record, failures, inputs, {each.name: each.grid for each in results})
 
     @property
     def scenes(self) -> Sequence[str]:
@@ -99,12 +103,42 @@ class Vehicles:
         """A row per vehicle. The record goes with it, in its `attrs`."""
         return to_geodataframe(self.detections, self.record)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write GeoPackage, GeoJSON, FlatGeobuf, GeoParquet, CSV, KML or a Shapefile, as the
-        extension says. The last three have no place for the record."""
+    def save(
+        self, path: PathLike, *, overwrite: bool = False, coco_ids: PathLike | None = None
+    ) -> None:
+        """Write GeoPackage, GeoJSON, FlatGeobuf, GeoParquet, CSV, KML, a Shapefile or COCO results
+        (`.coco.json`), as the extension says. Only the first four hold the record.
+
+        Args:
+            coco_ids: A COCO file whose ids of images and categories the results use.
+        """
         is_signed = Path(path).suffix.lower() in DRIVERS
-        with staged_file(path, overwrite, self.inputs, is_signed) as scratch:
-            write_detections(self.detections, scratch, self.record)
+        is_coco = asks_for_coco(path, coco_ids)
+        with staged_file(path, overwrite, [*self.inputs, coco_ids], is_signed) as scratch:
+            if is_coco:
+                coco_results.write_coco_results(self._split_in_pixels(), scratch, coco_ids)
+            else:
+                write_detections(self.detections, scratch, self.record)
+
+    def _split_in_pixels(self) -> dict[str, Detections]:
+        if not self.grids or (self.record and any(scene.tiles for scene in self.record.scenes)):
+            raise OutputError("COCO results need each image's own pixels. Detect with --no-mosaic.")
+        found = self.detections
+        rows = rows_by_value(found.columns["scene"]) if len(found) else {}
+        return {
+            name: found[rows.get(name, slice(0))].to_crs(grid.crs).transformed(~grid.transform)
+            for name, grid in self.grids.items()
+        }
+
+
+def asks_for_coco(path: PathLike, coco_ids: PathLike | None) -> bool:
+    """Whether the output is COCO results. Ids for any other output are refused."""
+    is_coco = Path(path).name.lower().endswith(coco_results.SUFFIX)
+    if coco_ids is not None and not is_coco:
+        raise OutputError(f"--coco-ids is for COCO results. End the name in {coco_results.SUFFIX}.")
+    if coco_ids is not None and not Path(coco_ids).is_file():
+        raise InputError(f"{coco_ids} does not exist.")
+    return is_coco
 
 
 def to_geodataframe(found: Detections, record: VehicleRecord | None = None) -> gpd.GeoDataFrame:
@@ -120,6 +154,8 @@ def write_detections(
 ) -> None:
     """Write in the format that the extension names. GeoJSON, KML and CSV are in longitude and
     latitude."""
+    from skytally.boxes.geodesy import WGS84, is_local
+
     driver, fields = driver_for(path), _fields(found)
     is_on_earth = found.crs is not None and not is_local(found.crs)
     if driver in ("GeoJSON", "KML") and not is_on_earth:
