@@ -82,8 +82,7 @@ def count(
     in_pixels = are_plain_images(scenes, imagery)
     lots = load_zones(zones, zone_options, in_pixels=in_pixels)
     area = lots and gpd.GeoSeries(lots.shapes, crs=lots.crs)
-    saved_scenes = [name for saved in models.saved for name in saved.list_scenes_and_tiles()]
-    sources = list_scenes(scenes, imagery, area, saved_scenes)
+    sources = list_scenes(scenes, imagery, area, models.list_saved_scenes())
     sources = sources if imagery.mosaic else models.split_mosaics(sources)
     checked = None if corrections is None else read_corrections(corrections, sources, in_pixels)
     search = Search(lots, zone_options, survey=True, previews=True)

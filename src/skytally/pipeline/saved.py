@@ -76,10 +76,6 @@ class SavedVehicles:
         """Whether the file names any of these scenes."""
         return bool(self._match_names(scenes))
 
-    def list_scenes_and_tiles(self) -> list[str]:
-        """The names in the file's record."""
-        return [name for each in self._recorded.values() for name in (each.name, *each.tiles)]
-
     def start(self, scenes: Sequence[str], zones: Sequence[str] | None) -> None:
         """Refuse scenes and zones that the file cannot be about. `zones` are `Zones.digests`."""
         self._own_names = self._match_names(scenes)
