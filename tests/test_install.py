@@ -1,4 +1,4 @@
-"""The dependencies' lowest versions work, and every platform can install them without a compiler."""
+"""The lowest versions of the dependencies work, and each platform has wheels of them."""
 
 import os
 import subprocess
