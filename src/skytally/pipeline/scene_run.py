@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from skytally.boxes import Detections
-from skytally.boxes.detections import LONGEST_VEHICLE_M, add_ground_sizes, add_sizes
+from skytally.boxes.detections import LONGEST_VEHICLE_M
 from skytally.boxes.suppression import nms
 from skytally.detectors import Detector, DetectorSpec
 from skytally.errors import ImageryWarning
@@ -32,6 +32,7 @@ from skytally.results.scene import (
     SeenGround,
     Shapes,
 )
+from skytally.results.vehicles import add_scene_sizes
 
 if TYPE_CHECKING:
     from skytally.zones.zones import Zones
@@ -272,7 +273,4 @@ def _sample_pixels(scene: Scene, work: DetectorPass) -> tuple[PixelSample, ...]:
 def _describe_vehicles(found: Detections, scene: Scene) -> Detections:
     """Sort the best first, and add each vehicle's scene, size and heading."""
     found = found[np.argsort(-found.score, kind="stable")].with_columns(scene=scene.name)
-    if found.crs is not None:
-        return add_ground_sizes(found)
-    first, second = found.sides
-    return add_sizes(found, first @ scene.to_metres, second @ scene.to_metres)
+    return add_scene_sizes(found, scene.to_metres)
