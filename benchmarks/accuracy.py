@@ -17,6 +17,7 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import rasterio
+import shapely
 from affine import Affine
 
 import skytally
@@ -26,7 +27,10 @@ VAL = SHARED / "data/vehicles/val"
 SHIFTS_PX = [(0, 0), (3, 1), (1, 6), (6, 4), (4, 7), (7, 2)]
 COLUMNS = [
     (group, key) for group in ("satellite", "aerial") for key in ("f1", "lot_error", "lot_bias")
-] + [("empty", "false_per_km2")]
+] + [("empty", "false_per_km2"), ("empty", "without_real_cars")]
+REAL_CARS_PX = [(2295, 1421), (625, 3135), (143, 3201), (1877, 3257), (551, 1081), (159, 3207)]
+REAL_CARS_PX += [(2127, 1377), (1867, 3251), (267, 1269), (2151, 1471), (3051, 2893), (267, 1257)]
+"""Vehicles on the sheet that is labelled as empty. They are model-labelled, by eye."""
 
 
 def write_shifted(folder, dx, dy):
@@ -43,7 +47,17 @@ def write_shifted(folder, dx, dy):
 def score_detections(folder, scenes, **options):
     score = runpy.run_path(str(SHARED / "tools/score.py"))["score"]
     found = skytally.detect(scenes, **options).detections
-    return score(folder, gpd.GeoDataFrame(geometry=found.polygons(), crs=found.crs))
+    boxes = gpd.GeoDataFrame(geometry=found.polygons(), crs=found.crs)
+    result = score(folder, boxes)
+    if "empty" in result:
+        with rasterio.open(VAL / "scenes/empty_ucmerced.tif") as sheet:
+            real = shapely.multipoints([sheet.transform @ point for point in REAL_CARS_PX])
+        rest = score(folder, boxes[boxes.centroid.distance(real) > 2])
+        result["empty"]["without_real_cars"] = rest["empty"]["false_per_km2"]
+    labels = gpd.read_file(folder / "vehicles.geojson").to_crs(boxes.crs)
+    lorries = labels[labels["class"] == "large"].centroid
+    result["lorries"] = lorries.distance(boxes.centroid.union_all()) <= 2
+    return result
 
 
 def score_intervals(folder, **options):
@@ -60,37 +74,45 @@ def score_intervals(folder, **options):
 
 
 def print_sharp_table(models, **options):
-    print("| Model | Pixels | Precision | Recall | F1 | Lot error | Bias | Inside | Half-width |")
-    print("|---" * 9 + "|")
+    print(
+        "| Model | Pixels | Precision | Recall | F1 | Lot error | Bias | Inside | Half-width |",
+        end="",
+    )
+    print(" Lorries found |")
+    print("|---" * 10 + "|")
     with tempfile.TemporaryDirectory() as top:
         subprocess.run([sys.executable, SHARED / "tools/sharp_val.py", top], check=True)
         for model, folder in product(models, sorted(Path(top).iterdir())):
-            row = score_detections(folder, folder / "scenes", model=model, **options)["sharp"]
+            result = score_detections(folder, folder / "scenes", model=model, **options)
+            row, lorries = result["sharp"], result["lorries"]
             cells = [f"{row[key]:.3f}" for key in ("precision", "recall", "f1", "lot_error")]
             cells += [f"{row['lot_bias']:+.1%}"]
             cells += [f"{share:.0%}" for share in score_intervals(folder, model=model, **options)]
+            cells += [f"{lorries.sum()} of {len(lorries)}"]
             print("|", " | ".join([model, f"{folder.name} m", *cells]), "|")
 
 
 def scores(models, shifts=6, **options):
-    """On `val`: (models, shifts, COLUMNS)."""
-    rows = np.zeros((len(models), shifts, len(COLUMNS)))
+    """On `val`: (models, shifts, COLUMNS and the recall of lorries)."""
+    rows = np.zeros((len(models), shifts, len(COLUMNS) + 1))
     with tempfile.TemporaryDirectory() as folder:
         for shift, (dx, dy) in enumerate(SHIFTS_PX[:shifts]):
             scenes = write_shifted(Path(folder), dx, dy)
             for index, model in enumerate(models):
                 result = score_detections(VAL, scenes, model=model, **options)
-                rows[index, shift] = [result[group][key] for group, key in COLUMNS]
+                rows[index, shift] = [
+                    *(result[g][key] for g, key in COLUMNS),
+                    result["lorries"].mean(),
+                ]
     return rows
 
 
 def print_table(names, rows):
-    print(
-        "| Model | Satellite F1 | Lot error | Bias | Aerial F1 | Lot error | Bias | False per km² |"
-    )
-    print("|---" * 8 + "|")
+    print("| Model | Satellite F1 | Lot error | Bias | Aerial F1 | Lot error | Bias |", end="")
+    print(" Finds per empty km² | Less real cars | Lorries' recall |")
+    print("|---" * 10 + "|")
     for name, means in zip(names, rows.mean(1), strict=True):
-        cells = map(format, means, [".3f", ".3f", "+.3f"] * 2 + [".1f"])
+        cells = map(format, means, [".3f", ".3f", "+.3f"] * 2 + [".1f", ".1f", ".2f"])
         print("|", " | ".join([name, *cells]), "|")
 
 
