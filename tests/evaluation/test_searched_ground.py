@@ -6,11 +6,12 @@ from itertools import permutations
 from types import SimpleNamespace
 
 import geopandas as gpd
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 from affine import Affine
-from drawn import UTM, Bright, draw, lattice, utm, write, zones_m
+from drawn import UTM, Bright, box_m, draw, lattice, utm, write, zones_m
 
 import skytally
 from skytally import Dataset, Detections
@@ -67,6 +68,24 @@ def test_ground_under_a_mask_is_not_scored_for_any_model(site):
     assert tally(masked, site.labels) == tally(site.labels, masked) == (50, 0, 0)
     both = skytally.evaluate_boxes(site.labels, {"masked": masked, "all": site.labels})
     assert [(m.labels, m.f1) for m in both.metrics.values()] == [(50, 1), (50, 1)]
+
+
+def test_a_model_gains_nothing_by_calling_ground_unreadable(site):
+    found = skytally.detect(site.scene, model=Bright())
+    [scene] = found.record.scenes
+    scenes = (msgspec.structs.replace(scene, unreadable=box_m(*EAST).wkb),)
+    west = found.detections[box_m(*WEST).contains(found.detections.polygons())]
+    found = skytally.Vehicles(west, msgspec.structs.replace(found.record, scenes=scenes))
+    assert tally(site.labels, found) == (50, 0, 50)
+    assert tally(found, site.labels) == (50, 0, 0)
+
+    lots = zones_m(WEST, EAST)
+    counts = skytally.count(site.scene, lots, detections=found)
+    assert counts.table["status"].tolist() == ["ok", "unreadable"]
+    for vehicles in (found, counts.vehicles):
+        vehicles.save(saved := site.scene.with_name("gave_up.gpkg"), overwrite=True)
+        row = skytally.compare(site.scene, [saved], truth=site.labels, zones=lots).models.iloc[0]
+        assert row[["reference", "count", "recall"]].tolist() == [100, 50, 0.5]
 
 
 def test_images_that_were_not_searched_hold_no_misses_and_tiles_keep_their_boxes(tmp_path):

@@ -99,6 +99,7 @@ def test_a_ring_that_does_not_close_is_left_out_whole(tmp_path):
         ([{"type": "relation", "id": 1, "tags": RELATION}], {}, "relation/1.*out geom"),
         ([out_geom()[0] | {"geometry": [position((0, 0)), None]}], {}, "way/1.*out geom"),
         ([{"type": "way", "geometry": "none"}], {}, "not whole Overpass JSON"),
+        ([out_geom()[0] | {"type": "Way"}], {}, "not whole Overpass JSON.*Way"),
         ([], {}, "0 zones"),
     ],
 )

@@ -176,7 +176,12 @@ def _run(
         return ModelRun(results, conf, spec.conf, seconds, spec.gsd_m or math.nan)
     digests = None
     if is_cut and zones.zones:
-        results = [count_scene(zones.zones, each, zones.zone_options).result for each in results]
+        # A zone that the model could not read is scored like any other.
+        grounds = (replace(r.ground, unreadable=r.ground.unreadable[:0]) for r in results)
+        results = [
+            count_scene(zones.zones, replace(each, ground=ground), zones.zone_options).result
+            for each, ground in zip(results, grounds, strict=True)
+        ]
         digests = zones.zones.digests(zones.zone_options)
     # Saved predictions were cut off at a round figure just under their lowest score.
     lowest = min(result.vehicles.score.min(initial=conf) for result in results)

@@ -132,12 +132,15 @@ class GroundTruth:
     def limit_to_searched(
         self, record: VehicleRecord, model: str, is_outlined: bool = False
     ) -> GroundTruth:
-        """Leave out the ground that a model did not search, as it missed nothing there."""
+        """Leave out the ground that a model did not search, as it missed nothing there.
+
+        Ground that it found unreadable stays, or giving up would improve its score.
+        """
         from skytally.evaluation import labelled_ground as ground
 
         ground.check_same_records(self.checked, record.scenes)
         is_needed = record.zones is not None and not is_outlined
-        searched = ground.find_searched_ground(record, model, is_needed)
+        searched = ground.find_searched_ground(ground.ignore_unreadable(record), model, is_needed)
         limited = replace(self, limits=[*self.limits, *searched])
         if len(self.labels) and not len(limited.labels):
             raise InputError(f"No label is on the ground that {model} searched. Check the scenes.")
@@ -233,7 +236,9 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
     if (is_point := labels.area == 0).any():
         labels = labels.with_columns(point_only=is_point | labels.columns.get("point_only", False))
     areas, masks = (ground.as_regions(drawn.of_kind(kind), labels.crs) for kind in ("area", "mask"))
-    checked = record.scenes if record and any(area.scene for area in areas) else ()
+    checked: Sequence[SceneRecord] = ()
+    if record and any(area.scene for area in areas):  # a person read what the model could not
+        record, checked = ground.ignore_unreadable(record), record.scenes
     tiles = ground.tiles_of(record.scenes if record else ())
     if within is not None:
         outlines = read_zones(within, in_pixels=labels.crs is None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 import shapely
 
@@ -172,6 +173,12 @@ def find_searched_ground(record: VehicleRecord | None, source: str, needed: bool
             "Count again, give the zones with --within, or use a file from `skytally detect`."
         )
     return []
+
+
+def ignore_unreadable(record: VehicleRecord) -> VehicleRecord:
+    """The record as if the model had read all the ground that it was given."""
+    scenes = tuple(msgspec.structs.replace(scene, unreadable=None) for scene in record.scenes)
+    return msgspec.structs.replace(record, scenes=scenes)
 
 
 def tiles_of(scenes: Sequence[SceneRecord]) -> Tiles:

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import geopandas as gpd
 import msgspec
@@ -29,7 +29,7 @@ class _Position(msgspec.Struct, gc=False):
 class _Element(msgspec.Struct):
     """A node, way or relation; or a relation's member, which has a `ref` in place of an `id`."""
 
-    type: str
+    type: Literal["node", "way", "relation", "area", "count"]
     id: int = 0
     ref: int = 0
     tags: dict[str, Any] = {}
