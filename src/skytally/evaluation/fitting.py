@@ -164,7 +164,7 @@ def fit_to_labels(
     """
     if np.count_nonzero(shapely.area(outline_scored(truth))) < FEWEST_SCENES:
         # No scene can be left out, so the zones must not overlap: each is left out in turn.
-        squares = _count_cut_zones(scenes, truth, lambda outline, _: cut_squares(outline))
+        squares = _count_cut_zones(scenes, truth, lambda outline, _: cut_by_grid(outline))
         check_enough_zones(len(squares))
         interval, checks = fit_to_few(squares)
         return interval, {}, checks
@@ -209,7 +209,7 @@ def cut_zones(
     return shapes[shapely.area(shapes) >= _SMALLEST_M2 / 2]
 
 
-def cut_squares(outline: shapely.Geometry) -> Shapes:
+def cut_by_grid(outline: shapely.Geometry) -> Shapes:
     """The pieces into which a grid cuts `outline`, in metres."""
     parts = shapely.get_parts(outline)
     side = max(_SQUARE_M, np.sqrt(outline.area / _ZONES_PER_SCENE))
