@@ -37,7 +37,7 @@ FROM_SCRATCH |= {"name": "open", "pool_share": 0.45}
 STAGES = {
     "builtin-1": FINE_TUNING | {"steps": 4400, "lr": 0.0004, "seed": 2},
     "builtin-2": FINE_TUNING | {"steps": 4000, "lr": 0.0003, "seed": 3},
-    "builtin-3": FINE_TUNING | {"steps": 7000, "lr": 0.00025, "seed": 5},
+    "builtin-3": FINE_TUNING | {"steps": 7000, "lr": 0.0009, "seed": 5},
     "open-1": FROM_SCRATCH | {"steps": 8000, "lr": 0.008, "seed": 4, "size": "wide"},
     "open-2": FROM_SCRATCH | {"steps": 14000, "lr": 0.003, "seed": 6},
 }
@@ -116,10 +116,12 @@ def ship(name: str, model: Path, scenes: Path) -> None:
 def rebuild(name: str, start: Path, work: Path, device: str) -> None:
     work.mkdir(parents=True, exist_ok=True)
     first = train_stage(work / "builtin-1", start, start, device)
-    second = train_stage(work / "builtin-2", blend_with_start(first, start), first, device)
-    begun = second if name == "builtin" else train_stage(work / "open-1", "scratch", start, device)
+    if name == "builtin":
+        begun = train_stage(work / "builtin-2", blend_with_start(first, start), first, device)
+    else:
+        begun = train_stage(work / "open-1", "scratch", start, device)
     last = "builtin-3" if name == "builtin" else "open-2"
-    ship(name, train_stage(work / last, begun, second, device), work / "held_out")
+    ship(name, train_stage(work / last, begun, first, device), work / "held_out")
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def count_scene(
     found, ground = result.vehicles, result.ground
     rows, shapes = zones.over(ground.footprint, ground.crs)
     area_m2 = zones.area_m2[rows] if zones.crs else shapely.area(shapes) * ground.unit_m2
-    seen, status, reason = _measure_coverage(shapes, area_m2, ground, whole_scene)
+    seen, status, reason = _judge_coverage(shapes, area_m2, ground, whole_scene)
     imaged = status != "not_imaged"
     without_data = rows[[n for n in np.flatnonzero(~imaged) if "no data" in reason[n]]]
     rows, shapes, area_m2, seen, status, reason = (
@@ -270,7 +270,7 @@ def append_zone_columns(table: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([table, own.set_axis(names, axis=1).set_axis(table.index)], axis=1)
 
 
-def _measure_coverage(
+def _judge_coverage(
     shapes: Shapes, area_m2: Floats, ground: SeenGround, whole_scene: bool
 ) -> tuple[Floats, NDArray[np.object_], NDArray[np.object_]]:
     """Each zone's share seen, status and reason. `shapes` may hold only part of `area_m2`."""
