@@ -20,10 +20,10 @@ from skytally.training.builtin.drawing import smooth_noise
 _TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 _TO_RGB = np.linalg.inv(_TO_LUMA_CHROMA)
 _FAMILIES = {  # least and most pixel size, in the network's; odds for sharp and for soft imagery
-    "fine": (1, 1, 0.26, 0.39),
-    "coarse": (1.25, 2.8, 0.68, 0.11),
-    "resampled": (1.5, 2.1, 0, 0.44),  # no more blur, but noise and JPEG at a satellite's pixels
-    "enlarged": (3.2, 9, 0.06, 0.06),
+    "fine": (1, 1, 0.26, 0.37),
+    "coarse": (1.25, 2.8, 0.67, 0.1),
+    "resampled": (1.5, 2.1, 0, 0.43),  # no more blur, but noise and JPEG at a satellite's pixels
+    "enlarged": (3.8, 9, 0.07, 0.1),
 }
 _LEGIBLE_BY_RESOLUTION_M = (0.3, 0.5, 0.75, 1, 1.2, 1.5), (0.98, 0.95, 0.87, 0.62, 0.2, 0.02)
 _FAINTEST = 0.07
@@ -67,7 +67,7 @@ class SensorSimulator:
         self._noise = self._upload(noise * np.array([1, 0.3, 0.3])[:, None, None])
         self._shadows = self._upload([_draw_shadow(side_px, rng) for _ in range(_MASKS)])
         covers = np.array([_draw_cover(side_px, rng) for _ in range(_MASKS)])
-        self._covers, self._is_bright = self._upload(covers), covers[:, 1].mean((1, 2)) > 0.5
+        self._covers, self._cover_grey = self._upload(covers), covers[:, 1].mean((1, 2))
 
     def __call__(self, crops: CropBatch, rng: np.random.Generator) -> CropBatch:
         """The first eighth of the crops stay as they are."""
@@ -81,15 +81,20 @@ class SensorSimulator:
         colours, haze, contrast = _random_display(n, rng)
         shown = self._mix_bands(colours, self._change_tone(rgb, rng).mul_(sunlit))
         shown.add_(self._upload(haze[..., None])).clamp_(0, 1)
-        covered, which = rng.random(n) < 0.04, rng.integers(_MASKS, size=n)
+        covered, which = rng.random(n) < 0.05, rng.integers(_MASKS, size=n)
         cover = self._covers[upload(which, self._device)]
         opacity = cover[:, :1] * self._per_crop(covered)
         shown.lerp_(cover[:, 1:] * self._upload(rng.uniform(0.96, 1.04, (n, 3, 1, 1))), opacity)
         noise = (0.002 + 0.02 * rng.random(n) ** 3) * np.minimum(1.5 * contrast, 1)
         noise *= rng.random(n) < np.where(covered, 0.5, 0.85)
-        # Dark, grainy and featureless ground is asphalt, which must count 0.
-        noise[covered] = np.minimum(noise, np.where(self._is_bright[which], 0.012, 0.003))[covered]
-        jpeg = np.where((rng.random(n) < 0.3) & (contrast > 0.4), rng.uniform(0.15, 1.1, n), 1e-3)
+        # A dark fill with grain is bare asphalt: it hides the cars too, but must count 0.
+        grey = self._cover_grey[which]
+        paved = covered & (grey > 0.12) & (grey < 0.48) & (rng.random(n) < 0.65)
+        noise[covered] = np.minimum(noise, np.where(grey > 0.48, 0.012, 0.002))[covered]
+        noise[paved] = rng.uniform(0.005, 0.02, paved.sum())
+        jpeg = np.where(
+            (rng.random(n) < 0.3) & (contrast > 0.4) & ~paved, rng.uniform(0.15, 1.1, n), 1e-3
+        )
         seen = self._record(shown, sensor, noise, jpeg, rng)
 
         resolution_m, sensor_m = (
@@ -99,7 +104,8 @@ class SensorSimulator:
         resolution_m[plain:] = np.cbrt(source_m**3 + sensor_m**3) * (1 + 0.12 * jpeg)
         legible = self._per_crop(np.interp(resolution_m, *_LEGIBLE_BY_RESOLUTION_M))
         legible = legible * crops.rgb[..., ::2, ::2].any(1, keepdim=True)
-        left = sunlit[:, 1:2, ::2, ::2] * (1 - opacity[..., ::2, ::2]) ** 1.5
+        clear = 1 - opacity[..., ::2, ::2]
+        left = sunlit[:, 1:2, ::2, ::2] * clear**1.5 + (1 - clear) * self._per_crop(paved)
         legible[plain:] *= 1 - torch.exp(-((left * self._per_crop(contrast) / _FAINTEST) ** 1.5))
 
         # A car that the sensor made doubtful still counts, so its peak is taught to stay higher.
@@ -107,6 +113,7 @@ class SensorSimulator:
         lost *= 1 + 1.5 * jpeg * np.minimum(resolution_m[plain:], 0.8)
         weight = torch.ones_like(legible)
         weight[plain:] = self._per_crop(lost) * sunlit[:, 1:2, ::2, ::2].clamp(min=0.1) ** -0.2
+        weight[plain:] *= 1 - (1 - clear) * self._per_crop(paved)
         rgb = torch.cat([crops.rgb[:plain], seen])
         return replace(crops, rgb=rgb, legibility=legible[:, 0], peak_weight=weight[:, 0])
 
@@ -157,11 +164,15 @@ class SensorSimulator:
 def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floats, Floats, float]:
     """Each band's matrices to JPEG's coefficients and back, and the resolution in pixels."""
     least, most, *_ = _FAMILIES[family]
-    pixel = least * (most / least) ** (rng.random() ** (0.75 if family == "coarse" else 1))
+    pixel = least * (most / least) ** (
+        rng.random() ** {"coarse": 0.75, "enlarged": 1.5}.get(family, 1)
+    )
     samples, resampled = round(side / pixel), family == "resampled"
     at = (np.arange(samples) + 0.5) * side / samples - 0.5
     blur = pixel * (rng.triangular(0.1, 0.2, 0.9) if family == "fine" else rng.uniform(0.25, 0.55))
     optics = _resize(side, samples, cv2.INTER_CUBIC) if resampled else _gaussian(at, side, blur)
+    if family == "enlarged" and rng.random() < 0.5:
+        optics, blur = _resize(side, samples, cv2.INTER_AREA), 0.4 * pixel
     amount = rng.uniform(0, 0.4 if resampled else 1.4) * (rng.random() < 0.5)
     sharpen = (1 + amount) * np.eye(samples) - amount * _gaussian(np.arange(samples), samples, 0.8)
     bands = [sharpen @ optics] * 3
@@ -171,7 +182,9 @@ def _make_sensor(side: int, family: str, rng: np.random.Generator) -> tuple[Floa
     back = _resize(samples, side, cv2.INTER_CUBIC if rng.random() < 0.85 else cv2.INTER_LINEAR)
     if family == "enlarged" and rng.random() < 0.5:
         ways = [cv2.INTER_LINEAR, cv2.INTER_NEAREST_EXACT]
-        back = _resize(samples, side, rng.choice(ways, p=[0.35, 0.65]))
+        stored_px = round(side / rng.uniform(1, 2.3))  # it was enlarged to the file's pixels first
+        back = _resize(samples, stored_px, rng.choice(ways, p=[0.3, 0.7]))
+        back = _resize(stored_px, side, cv2.INTER_CUBIC) @ back
     colour, offset = samples if rng.random() < 0.3 else samples // 2, rng.integers(8)
     encode, decode = np.zeros((3, side + 8, side)), np.zeros((3, side, side + 8))
     for band, count in enumerate([samples, colour, colour]):
@@ -219,9 +232,10 @@ def _draw_shadow(side: int, rng: np.random.Generator) -> NDArray[Any]:
 
 def _draw_cover(side: int, rng: np.random.Generator) -> NDArray[Any]:
     """(2, side, side): the opacity and the brightness of a flat fill or of a cloud."""
-    if rng.random() < 0.5:
-        opacity = np.maximum(_draw_blocks(side, 2, 220, rng), rng.random() < 0.2)
-        return np.clip([opacity, np.full_like(opacity, rng.uniform(-0.1, 1.2))], 0, 1)
+    if rng.random() < 0.6:
+        opacity = np.maximum(_draw_blocks(side, 2, 220, rng), rng.random() < 0.4)
+        grey = rng.uniform(*(0.12, 0.5) if rng.random() < 0.45 else (-0.1, 1.2))
+        return np.clip([opacity, np.full_like(opacity, grey)], 0, 1)
     opacity = rng.uniform(0.7, 2.2) + 0.5 * smooth_noise(side, [120, 50, 20], 0.4, rng)
     cells_px = rng.uniform(25, 160) / 2.0 ** np.arange(rng.integers(1, 5))
     billows = rng.uniform(0.005, 0.09) * smooth_noise(side, cells_px, rng.uniform(0.3, 0.6), rng)
