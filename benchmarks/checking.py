@@ -39,13 +39,13 @@ class Simulation:
 
     def __init__(self, scenes, lots, labels, labels_only=False, **options):
         lots = gpd.GeoDataFrame(geometry=lots.geometry.to_numpy(), crs=lots.crs)
-        labels = labels.set_geometry(labels.centroid)
+        labels = labels.set_geometry(labels.to_crs(lots.crs).centroid)
         labels = labels.assign(**{"class": labels.get("class", "car")})[["class", "geometry"]]
         lots["reference"] = [labels.within(lot).sum() for lot in lots.geometry]
         self.scenes, self.lots, self.options, self.run = scenes, lots, options, None
         self.first = self.count()
         self.squares = self.first.to_check()
-        found = self.first.vehicles.to_geodataframe()
+        found = self.first.vehicles.to_geodataframe().to_crs(lots.crs)
         self.answers = labels if labels_only else keep_right_boxes(found, labels, lots)
         self.gained = count_within(self.answers, self.squares) - count_within(found, self.squares)
 
@@ -64,8 +64,9 @@ class Simulation:
         vehicles = self.answers.iloc[answer].assign(scene=areas["scene"].to_numpy()[square])
         table = (self.count(pd.concat([areas, vehicles])) if first else self.first).table
         table = table[table["status"] != "not_imaged"]
+        assert table["count"].notna().all(), "a lot with no count would flatter the error"
         columns = table[["reference", "count", "count_low", "count_high"]].astype(float)
-        true, count, low, high = columns.dropna(subset="count").to_numpy().T
+        true, count, low, high = columns.to_numpy().T
         return np.mean(np.abs(count - true) / true), np.mean((low <= true) & (true <= high))
 
     def count_squares(self, share, order=slice(None)):
@@ -106,8 +107,10 @@ def count_within(vehicles, squares):
 
 def simulate_folder(folder, scenes, **options):
     lots = gpd.read_file(folder / "lots.geojson")
+    lots = lots.to_crs(lots.estimate_utm_crs())
     if (unsure := folder / "unsure.geojson").exists():
-        lots.geometry = lots.difference(gpd.read_file(unsure).buffer(MATCH_M).union_all())
+        near = gpd.read_file(unsure).to_crs(lots.crs).buffer(MATCH_M)
+        lots.geometry = lots.difference(near.union_all())
     labels = gpd.read_file(folder / "vehicles.geojson")
     return Simulation(str(folder / "scenes" / scenes), lots, labels, **options)
 

@@ -1,6 +1,7 @@
 """`count --corrections`: checked ground, its vehicles, and the queue of squares."""
 
 import json
+from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
@@ -13,6 +14,8 @@ from PIL import Image
 import skytally
 from skytally.errors import DataWarning, InputError
 from skytally.evaluation.calibration import Calibration, Interval, Margin
+from skytally.pipeline.run import find_vehicles
+from skytally.results.scene import LEGIBILITY_CELL_PX, LegibilityMap
 
 CARS = lattice(400, 400)
 """120 m a side, with a car at 6, 18, 30 m and so on, each way."""
@@ -123,6 +126,38 @@ def test_doubtful_vehicles_and_small_lots_come_first(scene):
     assert first.geometry.symmetric_difference(box_m(40, 96, 60, 120)).area < 0.5
     zones = zones_m((0, 0, 120, 96), (0, 96, 24, 120), name=["large", "small"])
     assert count(scene, None, zones).to_check()["zone"][0] == "small"
+
+
+@pytest.mark.parametrize("sign", ["weak", "legibility"])
+def test_ground_with_no_box_can_come_first(scene, monkeypatch, sign):
+    """The sign is at 50 m east and 110 m south."""
+
+    def add_sign(*arguments, **keywords):
+        [result], failures = find_vehicles(*arguments, **keywords)
+        guess = [EAST + 50, NORTH - 110, 4, 2, 0]
+        cells = np.argwhere(np.ones((400, 400))[::LEGIBILITY_CELL_PX, ::LEGIBILITY_CELL_PX])
+        is_hard = np.hypot(*((cells + 0.5) * LEGIBILITY_CELL_PX * 0.3 - [50, 110]).T) < 12
+        signs = {
+            "weak": skytally.Detections.from_xywhr(guess, 0.2, classes=["car"], crs=UTM),
+            "legibility": LegibilityMap(result.grid, cells, np.where(is_hard, 0.6, 0.95)),
+        }
+        return [replace(result, **{sign: signs[sign]})], failures
+
+    monkeypatch.setattr("skytally.api.count.find_vehicles", add_sign)
+    counts = count(scene)
+    assert counts.to_check().geometry[0].contains(car(50, 110)[1])
+    assert len(counts._report.checking.scenes[0].weak) == (sign == "weak")
+    checked = count(scene, labels(("area", box_m(40, 96, 60, 120))))
+    assert not len(checked._report.checking.scenes[0].weak)
+
+
+def test_each_class_of_the_built_in_model_is_sure_on_a_checked_lot(tmp_path, park):
+    scene = write(tmp_path / "lot.tif", np.ascontiguousarray(park.photograph()))
+    file = labels(("area", box_m(0, 0, 60, 48)), car(6, 6), car(9, 6), car(30, 6, "large"))
+    north, south = count(scene, file, model=None).table.to_dict("records")
+    for column, number in {"count": 3, "count_car": 2, "count_large": 1}.items():
+        assert [north[column + end] for end in ("_low", "", "_high")] == [number] * 3
+    assert south["count_high"] > south["count_low"]
 
 
 def test_the_queue_keeps_the_best_of_all_scenes(tmp_path, monkeypatch):
