@@ -133,6 +133,12 @@ class ImageryOptions(Options):
         list[str],
         "Cloud or snow, as a raster or polygons. Give several, or a folder, for one per date.",
     )
+    vendor_masks: bool = option(
+        True,
+        "--vendor-masks/--no-vendor-masks",
+        bool,
+        "Whether to use the cloud masks that came with the imagery.",
+    )
     mosaic: bool | None = option(
         None,
         "--mosaic/--no-mosaic",
@@ -542,6 +548,7 @@ class ScanOptions(TypedDict, total=False):
     asset: str | None
     pan: PathLike | None
     mask: Any
+    vendor_masks: bool
     mosaic: bool | None
     model: PathLike | Detector | Sequence[PathLike | Detector | None] | None
     fuse: str

@@ -116,10 +116,10 @@ def test_a_full_disk_is_named_and_changes_nothing(earlier, output):
 
 def test_ctrl_c_is_named_and_changes_nothing(earlier, tmp_path, park):
     tile = write(tmp_path / "tile.tif", np.tile(park.photograph(), (3, 2, 1)))
-    for index in range(2000):
+    for index in range(200):
         (tmp_path / f"copy{index}.tif").hardlink_to(tile)
     before = contents(earlier)
-    run = [*PROGRAM, "count", tmp_path / "copy*.tif", "-o", earlier, "--overwrite"]
+    run = [*PROGRAM, "count", tmp_path / "copy*.tif", "--no-mosaic", "-o", earlier, "--overwrite"]
     with subprocess.Popen(run, stderr=subprocess.PIPE, text=True) as process:
         while not (earlier / ".progress").exists() and process.poll() is None:
             time.sleep(0.05)
@@ -147,7 +147,7 @@ def test_one_bad_scene_is_named_and_the_rest_finish(cli, earlier, tmp_path):
         (["--gsd", "0.05"], "georeferenced with 0.3 m"),
         (["--merge", "all"], "core, nms, sahi"),
         (["--capacity", "a.csv"], "--zones"),
-        (["--dates", "2020"], "--stac"),
+        (["--dates", "2020"], "No scene fits"),
     ],
 )
 def test_a_mistake_gets_one_line(cli, demo, tmp_path, flags, message):

@@ -1,3 +1,6 @@
+import pickle
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -9,8 +12,12 @@ from rasterio.vrt import WarpedVRT
 
 import skytally
 from skytally.errors import ImageryError, ImageryWarning
+from skytally.imagery import mosaic as mosaics
+from skytally.imagery.sources import list_scenes
+from skytally.options import ImageryOptions
 
 IMAGE = draw(600, 400, lattice(600, 400))
+OPEN_FILES = Path("/proc/self/fd")
 LOT = zones_m((48, 24, 132, 96))  # 7 × 6 cars, across the join
 
 
@@ -217,3 +224,60 @@ def test_vehicles_saved_tile_by_tile_are_counted_so(tmp_path):
     rows = skytally.count(tmp_path, detections=saved, mask=zones_m((0, 0, 12, 120))).table
     assert rows["scene"].tolist() == ["a_2020-06-01", "b_2020-06-01"]
     assert rows["status"].tolist() == ["partial", "ok"]
+
+
+def patch(seed):
+    """A small picture that differs from any other."""
+    cells = np.random.default_rng(seed).integers(30, 220, (4, 8, 3), np.uint8)
+    return cells.repeat(8, 0).repeat(8, 1)
+
+
+def list_tiles(folder, **options):
+    """The names of the tiles of each scene."""
+    sources = list_scenes(folder, ImageryOptions(**options))
+    return sorted([tile.name for tile in source.tiles] or [source.name] for source in sources)
+
+
+@pytest.mark.filterwarnings("ignore:Scenes of one date differ")
+@pytest.mark.parametrize("date", ["", "_2020"])
+@pytest.mark.parametrize("agree", [True, False])
+def test_the_pairs_of_a_stack_grow_only_as_its_scenes_do(tmp_path, monkeypatch, date, agree):
+    for n in range(30):
+        shift = Affine.translation(n / 300, 0)
+        write(tmp_path / f"{n:02}a{date}.tif", patch(0 if agree else n), utm() @ shift)
+    relate, pairs = mosaics._relate_tiles, []
+    monkeypatch.setattr(
+        mosaics, "_relate_tiles", lambda *a, **k: pairs.append(relate(*a, **k)) or pairs[-1]
+    )
+    assert list(map(len, list_tiles(tmp_path))) == ([30] if agree else [1] * 30)
+    assert sum(map(len, pairs)) <= 4 * 30
+
+
+@pytest.mark.parametrize("start", [32, 24])
+def test_many_surveys_of_one_place_each_join_in_their_folder(tmp_path, start):
+    for n in range(7):
+        cut(tmp_path / f"s{n}/a.tif", patch(n), 0, 32)
+        cut(tmp_path / f"s{n}/b.tif", patch(n), start, 64)
+    assert list_tiles(tmp_path) == [[f"s{n}/a", f"s{n}/b"] for n in range(7)]
+
+
+def test_scenes_that_differ_deep_in_a_stack_are_not_joined_by_a_neighbour(tmp_path):
+    for n in range(7):
+        write(tmp_path / f"{n}.tif", patch(max(n - 4, 0)))
+    write(tmp_path / "beside.tif", patch(9), utm() @ Affine.translation(64, 0))
+    assert list_tiles(tmp_path) == [list("01234"), ["5"], ["6"], ["beside"]]
+
+
+@pytest.mark.skipif(not OPEN_FILES.is_dir(), reason="It counts open files as Linux does")
+def test_a_mosaic_keeps_few_of_its_masks_open(tmp_path, monkeypatch):
+    monkeypatch.setattr("skytally.imagery.raster._MOST_OPEN", 2)
+    for n in range(10):
+        for folder, image in (("tiles", patch(n)), ("masks", np.full((32, 64), n % 2, np.uint8))):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            write(tmp_path / f"{folder}/t{n}.tif", image, utm() @ Affine.translation(64 * n, 0))
+    [source] = list_scenes(tmp_path / "tiles", ImageryOptions(mask=tmp_path / "masks"))
+    before = len([*OPEN_FILES.iterdir()])
+    with pickle.loads(pickle.dumps(source.scene)) as scene:
+        hidden = scene.read(scene.grid(), scene.grid().rect).hidden
+        assert len([*OPEN_FILES.iterdir()]) <= before + 4
+    assert (hidden == (np.arange(640) // 64 % 2 == 1)).all()

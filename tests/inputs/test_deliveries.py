@@ -115,8 +115,33 @@ def test_a_download_takes_the_mask_beside_it_and_never_the_servers(tmp_path):
     item.write_text(item.read_text().replace("./", "https://example.invalid/"))
     assert counts(tmp_path) == CLOUDY
     (tmp_path / f"{ARD}-clouds.tif").unlink()
-    with pytest.warns(ImageryWarning, match="is not here"):
-        assert counts(tmp_path) == CLEAR
+    with pytest.raises(ImageryError, match="is not here.*--no-vendor-masks"):
+        counts(tmp_path)
+    assert counts(tmp_path, vendor_masks=False) == CLEAR
+    item.write_text(item.read_text().replace('percent": 50', 'percent": 0'))
+    assert counts(tmp_path) == CLEAR
+
+
+def test_a_vendors_mask_can_be_turned_off(tmp_path, cli):
+    maxar_ard(tmp_path / "a")
+    assert counts(tmp_path / "a", vendor_masks=False) == CLEAR
+    assert not skytally.open_scene(tmp_path / f"a/{ARD}-visual.tif", vendor_masks=False).masks
+    result = cli("detect", tmp_path / "a", "--no-vendor-masks", "-o", tmp_path / "v.gpkg")
+    assert result.code == 0 and "masked" not in result.err + result.out
+
+
+def test_an_item_beside_its_downloads_chooses_among_them_and_dates_them(tmp_path):
+    put(tmp_path / "dop_0.3.tif", RGB)
+    put(tmp_path / "dop_1.2.tif", COARSE, utm(1.2))
+    assets = {
+        f"{m}": {"href": f"https://example.invalid/dop_{m}.tif", "gsd": m} for m in (0.1, 0.3, 1.2)
+    }
+    put(tmp_path / "dop.json", stac_item("dop", assets, BBOX, "2019-05-01T00:00:00Z"))
+    assert counts(tmp_path) == CLEAR
+    assert (only_scene(tmp_path).name, only_scene(tmp_path).date[:7]) == ("dop_0.3", "2019-05")
+    put(tmp_path / "dop.json", {**stac_item("dop", {}), "assets": {"visual": {}}})
+    with pytest.raises(InputError, match="dop.json is not valid STAC"):
+        counts(tmp_path)
 
 
 def test_any_items_mask_is_used_if_it_names_its_values(tmp_path):
@@ -124,8 +149,10 @@ def test_any_items_mask_is_used_if_it_names_its_values(tmp_path):
     put(tmp_path / "qa.tif", west_is(7, 4), utm(2.4))
     mask = {"href": "qa.tif", "roles": ["cloud"]}
     item = stac_item("a", {"visual": "a.tif", "qa": mask}, BBOX)
-    with pytest.warns(ImageryWarning, match="does not say what its values mean"):
-        assert counts(put(tmp_path / "a.json", item)) == CLEAR
+    with pytest.raises(ImageryError, match="does not say what its values mean"):
+        counts(put(tmp_path / "a.json", item))
+    own = put(tmp_path / "own/cloud.tif", west_is(1, 0), utm(2.4))
+    assert counts(tmp_path / "a.json", mask=own, vendor_masks=False) == CLOUDY
     mask["classification:classes"] = [
         {"value": 4, "name": "cloud-free"},
         {"value": 7, "name": "cloud"},
@@ -273,6 +300,15 @@ def test_a_damaged_mask_fails_its_scene(tmp_path):
         counts(tmp_path)
 
 
+def test_a_mask_that_airbus_lists_must_be_there(tmp_path):
+    [mask], [dimap] = neo(tmp_path).rglob("CLD*"), tmp_path.rglob("DIM*")
+    dimap.write_text(DIMAP.format("R") + f'<COMPONENT_PATH href="MASKS/{mask.name}"/>')
+    assert counts(tmp_path) == CLOUDY
+    shutil.rmtree(mask.parent)
+    with pytest.raises(ImageryError, match="CLD.* is not here"):
+        counts(tmp_path)
+
+
 SKYSAT = "20220815_160512_ssc1_u0001"
 
 
@@ -366,6 +402,24 @@ def test_a_zipped_delivery_keeps_its_metadata_and_mask(tmp_path, deliver):
     archive = zipped(tmp_path / "x", tmp_path / "order.zip")
     assert counts(archive) == CLOUDY
     assert only_scene(archive).resolution_m > 0.3
+
+
+@pytest.mark.parametrize("deliver", [neo, skysat, maxar_ard])
+@pytest.mark.parametrize(("respell", "is_zipped"), [(str.upper, False), (str.lower, True)])
+def test_a_delivery_is_known_in_any_letter_case(tmp_path, deliver, respell, is_zipped):
+    deliver(folder := tmp_path / "x")
+    for path in sorted(folder.rglob("*"), reverse=True):
+        path.rename(path.with_name(respell(path.name)))
+    given = zipped(folder, tmp_path / "order.zip") if is_zipped else folder
+    assert counts(given) == CLOUDY
+    assert only_scene(given).resolution_m > 0.3
+
+
+def test_an_archive_is_read_though_another_file_has_its_rasters_name(tmp_path):
+    put(tmp_path / "x/ortho.tif", RGB[:80])
+    zipped(tmp_path / "x", tmp_path / "later.zip")
+    put(tmp_path / "earlier/ortho.tif", RGB)
+    assert len(find_scenes(tmp_path)) == 2
 
 
 @pytest.mark.parametrize(("suffix", "name"), [("sid", "MrSID"), ("ECW", "ECW")])

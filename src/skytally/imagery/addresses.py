@@ -4,7 +4,9 @@ import os
 import posixpath
 import re
 import zipfile
+import zlib
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote
 
@@ -52,6 +54,43 @@ def beside(href: str, name: str) -> str:
     return os.path.normpath(os.path.join(os.path.dirname(href), name))  # noqa: PTH118, PTH120
 
 
+def find_beside(href: str, name: str) -> str:
+    """As `beside`, but in the letter case in which the file is there, if it is."""
+    wanted = beside(href, name)
+    if is_here(wanted):
+        return wanted
+    with suppress(OSError, KeyError, zipfile.BadZipFile):
+        if found := _IN_ARCHIVE.fullmatch(wanted):
+            member = _index_archive(found["archive"])[found["member"].lower()]
+            return f"/vsizip/{found['archive']}/{member.filename}"
+        path = os.path.dirname(href)  # noqa: PTH120
+        for part in name.split("/"):
+            spelled = _index_folder(path or ".", os.stat(path or ".").st_mtime_ns)  # noqa: PTH116
+            path = os.path.join(path, spelled[part.lower()])  # noqa: PTH118
+        return path
+    return wanted
+
+
+@lru_cache(maxsize=16)
+def _index_folder(folder: str, _changed_ns: int) -> dict[str, str]:
+    """The names in a folder, by their lower case."""
+    names = [".", "..", *os.listdir(folder)]  # noqa: PTH208
+    return {name.lower(): name for name in names}
+
+
+def _index_archive(archive: str) -> dict[str, zipfile.ZipInfo]:
+    """The files of an archive, by their names and by those in lower case."""
+    status = Path(archive).stat()
+    return _read_index(archive, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=16)
+def _read_index(archive: str, _changed_ns: int, _size: int) -> dict[str, zipfile.ZipInfo]:
+    with zipfile.ZipFile(archive) as opened:
+        members = {member.filename: member for member in opened.infolist()}
+    return {name.lower(): member for name, member in members.items()} | members
+
+
 def stored_file(href: str) -> str:
     """The archive that holds a file, or else the file itself."""
     return found["archive"] if (found := _IN_ARCHIVE.fullmatch(href)) else href
@@ -69,8 +108,8 @@ def find_size(href: str) -> int | None:
     """The bytes in a local file; None if there is none. No server is asked."""
     with suppress(OSError, KeyError, zipfile.BadZipFile):
         if found := _IN_ARCHIVE.fullmatch(href):
-            with zipfile.ZipFile(found["archive"]) as archive:
-                return archive.getinfo(found["member"]).file_size
+            member = _index_archive(found["archive"])[found["member"]]
+            return member.file_size if member.filename == found["member"] else None
         return os.path.getsize(href) if os.path.isfile(href) else None  # noqa: PTH113, PTH202
     return None
 
@@ -81,7 +120,7 @@ def is_here(href: str) -> bool:
 
 def read_sidecar(href: str) -> bytes:
     """A small local file's content; nothing if it is absent, large or cannot be read."""
-    with suppress(OSError, RuntimeError, zipfile.BadZipFile):
+    with suppress(OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
         if not 0 < (find_size(href) or 0) <= _MOST_SIDECAR_BYTES:
             return b""
         if found := _IN_ARCHIVE.fullmatch(href):

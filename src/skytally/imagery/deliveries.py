@@ -39,7 +39,8 @@ class Product:
 
 @dataclass(frozen=True)
 class VendorLayout:
-    """Patterns are regular expressions. Templates take the named groups of `imagery`.
+    """Patterns are regular expressions, and match names in any letter case. Templates take the
+    named groups of `imagery`.
 
     Attributes:
         imagery: The pattern of the whole name of any file of imagery.
@@ -84,7 +85,7 @@ _MAXAR_IMD = VendorLayout(
     capture="{day}{order}",
     products=[Product([r"\d-S"]), Product([r"\d-M"], needs_pan=True)],
     pan=r"\d-P",
-    extras=r"[-_](BROWSE|LAYOUT)\.\w+$",
+    extras=r"((?-i:[-_](BROWSE|LAYOUT))|(_P\d+-BROWSE|_\d\d_LAYOUT))\.\w+$",
 )
 _AIRBUS = VendorLayout(
     imagery=r"IMG_(?P<product>(?P<satellite>PHR1[AB]|PNEO\d)(_(PMS|MS|P)(-N)?)?_(?P<time>\d{15})"
@@ -97,17 +98,18 @@ _AIRBUS = VendorLayout(
         Product([r"_MS(?!.*_NED_)"], needs_pan=True),
     ],
     pan=r"_P_|_PAN_",
-    extras=r"(^|/)((PREVIEW|ICON)_[^/]*|LIBRARY/[^/]*\.(JPG|PNG))$",
+    extras=r"(^|/)((?-i:(PREVIEW|ICON)_[^/]*|LIBRARY/[^/]*\.(JPG|PNG))"
+    r"|(PREVIEW|ICON)_(PHR|PNEO)[^/]*|LIBRARY/\w*LOGO\.\w+)$",
     masks=[f"MASKS/{kind}_{{product}}{end}.GML" for kind in ("CLD", "SNW") for end in ("", "_MSK")],
 )
 _SKYSAT = VendorLayout(
     imagery=r"(?P<id>\d{8}_\d{6}_ss[a-z\d]+_u?\d{4})_(visual|pansharpened|analytic|panchromatic)"
-    r"(_SR|_sr|_dn)?(?P<tools>(_clip|_reproject|_file_format)*)\.tif",
+    r"(_SR|_dn)?(?P<tools>(_clip|_reproject|_file_format)*)\.tif",
     capture="{folder}{id}{tools}",
     products=[
         Product(["_visual"]),
         Product(["_pansharpened"], (3, 2, 1)),
-        Product(["_analytic_(SR|sr)"], (3, 2, 1), needs_pan=True),
+        Product(["_analytic_SR"], (3, 2, 1), needs_pan=True),
         Product(["_analytic(?!_dn)"], (3, 2, 1), needs_pan=True),
         Product(["_analytic"], (3, 2, 1), needs_pan=True),
     ],
@@ -144,13 +146,13 @@ _KOMPSAT = VendorLayout(
 )
 _SATELLOGIC = VendorLayout(
     imagery=r"(?P<id>\d{8}_\d{6}(_\d{3})?_SN\d+)_(?P<level>L[13][BCD]?)(?P<kind>(_SR)?_MS)"
-    r"(?P<cell>_\d+[NS]_\d+_\d+)?(?i:_VISUAL|_TOA|_analytic)?(?P<end>(_\d+)?\.(vrt|tif))",
+    r"(?P<cell>_\d+[NS]_\d+_\d+)?(_VISUAL|_TOA|_analytic)?(?P<end>(_\d+)?\.(vrt|tif))",
     capture="{folder}{id}{kind}{cell}",
-    products=[Product(["(?i)_VISUAL|_L3_"]), Product([""])],
-    extras=r"_SN\d+_\w+_((?i:cloud)(_mask)?(_\d+)?\.(vrt|tif)|(preview|thumbnail)\.png)$",
+    products=[Product(["_VISUAL|_L3_"]), Product([""])],
+    extras=r"_SN\d+_\w+_(cloud(_mask)?(_\d+)?\.(vrt|tif)|(preview|thumbnail)\.png)$",
     metadata=["{id}_{level}{kind}_metadata_stac.geojson", "{id}_L1{kind}_metadata_stac.geojson"],
     masks=["{id}_{level}{kind}_CLOUD{end}", "{id}_L1{kind}_cloud_mask{end}"],
-    mask_name=r".*_SN\d+_\w+_(?i:cloud)(_mask)?(_\d+)?\.(vrt|tif)",
+    mask_name=r".*_SN\d+_\w+_cloud(_mask)?(_\d+)?\.(vrt|tif)",
     coding=MaskCoding((1,), clear=(0, 1)),  # haze, shadow and cloud are 2, 3, 128 or 255
 )
 _SATELLOGIC_ENLARGED = replace(
@@ -173,8 +175,8 @@ class DeliveredFile(NamedTuple):
 def match_layout(href: str) -> DeliveredFile | None:
     name = file_path(href).name if is_remote(href) else os.path.basename(href)  # noqa: PTH119
     for layout in LAYOUTS:
-        if found := re.fullmatch(layout.imagery, name):
-            own = (each.bands for each in layout.products if re.search(each.marks[0], name))
+        if found := re.fullmatch(layout.imagery, name, re.I):
+            own = (each.bands for each in layout.products if re.search(each.marks[0], name, re.I))
             parts = {**found.groupdict(""), "folder": f"{file_path(href).parent}/"}
             return DeliveredFile(layout, parts, next(own, None))
     return None
@@ -183,7 +185,7 @@ def match_layout(href: str) -> DeliveredFile | None:
 def find_coding(*names: str) -> MaskCoding | None:
     """How a vendor's raster mask is read, from the name of its file or its STAC key."""
     for layout in LAYOUTS:
-        if layout.mask_name and any(re.fullmatch(layout.mask_name, name) for name in names):
+        if layout.mask_name and any(re.fullmatch(layout.mask_name, n, re.I) for n in names):
             return layout.coding
     return None
 
@@ -191,7 +193,7 @@ def find_coding(*names: str) -> MaskCoding | None:
 def is_extra(href: str, layouts: Sequence[VendorLayout] = LAYOUTS) -> bool:
     """Whether a local file is a preview, logo or mask of one of these layouts."""
     path = "/".join(href.replace(os.sep, "/").rsplit("/", 2)[-2:])
-    return bool(layouts and re.search("|".join(layout.extras for layout in layouts), path))
+    return bool(layouts and re.search("|".join(layout.extras for layout in layouts), path, re.I))
 
 
 class SceneFiles(NamedTuple):
@@ -233,7 +235,7 @@ class Capture:
         yield from (SceneFiles([file]) for file in pans or self.files)
 
     def _find(self, mark: str) -> list[str]:
-        return [file for file in self.files if re.search(mark, file_path(file).name)]
+        return [file for file in self.files if re.search(mark, file_path(file).name, re.I)]
 
 
 def group_captures(rasters: Iterable[str]) -> list[Capture]:
@@ -242,5 +244,5 @@ def group_captures(rasters: Iterable[str]) -> list[Capture]:
     for href in rasters:
         if delivered := match_layout(href):
             [capture] = delivered.fill([delivered.layout.capture])
-            files[LAYOUTS.index(delivered.layout), capture].append(href)
+            files[LAYOUTS.index(delivered.layout), capture.lower()].append(href)
     return [Capture(LAYOUTS[n], own) for (n, _), own in files.items()]

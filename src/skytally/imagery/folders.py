@@ -8,15 +8,23 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from skytally.errors import ImageryError, InputError, list_some
 from skytally.files.inputs import SCENE_SUFFIXES
 from skytally.imagery import stac
-from skytally.imagery.addresses import beside, file_path, is_here, list_archive, read_sidecar
+from skytally.imagery.addresses import (
+    beside,
+    file_path,
+    find_beside,
+    find_size,
+    is_here,
+    list_archive,
+    read_sidecar,
+)
 from skytally.imagery.deliveries import Capture, SceneFiles, VendorLayout, group_captures, is_extra
-from skytally.imagery.metadata import stac_document
+from skytally.imagery.metadata import Json, is_stac_mask, stac_document
 from skytally.imagery.opening import SceneSource, as_source
 from skytally.imagery.raster import Raster, explain_format
 
@@ -103,22 +111,42 @@ class FolderReader:
     ) -> tuple[list[SceneSource], set[str]]:
         """The scenes of the STAC items among the files, and all the files that they stand for."""
         documents = _with_suffix(files, *JSON_SUFFIXES)
-        downloads = {file_path(r).name for r in rasters if documents and not is_extra(r)}
+        downloads = {file_path(r).name.lower() for r in rasters if documents and not is_extra(r)}
         sources: list[SceneSource] = []
         taken: set[str] = set()
         for file in documents:
-            for item in stac.items_of(stac_document(file) or {}):
-                source = stac.scene_of(item, file, self.asset)
-                hrefs = stac.asset_hrefs(item, file).values()
-                # An item saved beside its download still points at the server.
-                if not downloads or (source.fault is None and is_here(source.href)):
-                    sources += [source] if self.wanted.keeps_item(item) else []
-                    taken.update(map(_identify, hrefs))
-                elif file.rpartition(".")[0] not in stems and downloads.isdisjoint(
-                    file_path(href).name for href in hrefs
-                ):
-                    left[file] = "a STAC item whose imagery is not here"
+            with stac.refuse_invalid(file):
+                for item in stac.items_of(stac_document(file) or {}):
+                    source = stac.scene_of(item, file, self.asset)
+                    hrefs = [*stac.asset_hrefs(item, file).values()]
+                    if downloads and not _is_downloaded(source):
+                        local = _point_at_downloads(item, file)
+                        source = stac.scene_of(local, file, self.asset)
+                        source = replace(source, name=file_path(source.href).stem)
+                        hrefs += stac.asset_hrefs(local, file).values()
+                    if not downloads or _is_downloaded(source):
+                        sources += [source] if self.wanted.keeps_item(item) else []
+                        taken.update(map(_identify, hrefs))
+                    elif file.rpartition(".")[0] not in stems and downloads.isdisjoint(
+                        file_path(href).name.lower() for href in hrefs
+                    ):
+                        left[file] = "a STAC item whose imagery is not here"
         return sources, taken
+
+
+def _is_downloaded(source: SceneSource) -> bool:
+    return source.fault is None and is_here(source.href)
+
+
+def _point_at_downloads(item: Json, file: str) -> Json:
+    """An item that is saved beside its downloads still names a server's files. This one names the
+    downloads, and of the other assets only the masks, which must not go unmissed."""
+    assets = {}
+    for key, asset in item["assets"].items():
+        copy = find_beside(file, file_path(asset["href"]).name)
+        if is_here(copy) or is_stac_mask(key, asset):
+            assets[key] = {**asset, "href": file_path(copy).name}
+    return {**item, "assets": assets}
 
 
 def _layouts_of(captures: Iterable[Capture]) -> list[VendorLayout]:
@@ -147,11 +175,13 @@ def _identify(href: str) -> str:
 
 def _open_archives(files: Sequence[str]) -> list[str]:
     """Each zip archive of imagery gives way to its files, unless it is unpacked here too."""
-    opened, unpacked = [], {os.path.basename(file) for file in files}  # noqa: PTH119
+    if not _with_suffix(files, ".zip"):
+        return list(files)
+    opened, unpacked = [], {(file_path(file).name, find_size(file)) for file in files}
     for file in files:
         members = list_archive(file) if file.lower().endswith(".zip") else []
         imagery = _with_suffix(members, *SCENE_SUFFIXES, ".sid", ".ecw")
-        is_new = any(file_path(member).name not in unpacked for member in imagery)
+        is_new = any((file_path(each).name, find_size(each)) not in unpacked for each in imagery)
         opened += members if is_new else [file]
     return opened
 

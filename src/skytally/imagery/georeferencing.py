@@ -16,7 +16,7 @@ from affine import Affine
 from pyproj.exceptions import CRSError
 
 from skytally.errors import ImageryError, InputError
-from skytally.imagery.addresses import beside, file_path, is_here, is_remote, read_sidecar
+from skytally.imagery.addresses import file_path, find_beside, is_here, is_remote, read_sidecar
 from skytally.imagery.grid import Grid
 
 _GCP_TOLERANCE_PX = 3.0
@@ -44,8 +44,7 @@ def find_prj(href: str, dataset: Any) -> str | None:
     """The `.prj` file that goes with a world file, which GDAL does not read."""
     if dataset.crs or dataset.transform.is_identity or is_remote(href):
         return None
-    names = (file_path(href).stem + suffix for suffix in (".prj", ".PRJ"))
-    return next(filter(is_here, (beside(href, name) for name in names)), None)
+    return prj if is_here(prj := find_beside(href, f"{file_path(href).stem}.prj")) else None
 
 
 def read_grid(href: str, dataset: Any, stated_crs: str | None = None) -> Grid:

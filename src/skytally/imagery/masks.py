@@ -23,12 +23,12 @@ from xml.etree import ElementTree
 import numpy as np
 import shapely
 from affine import Affine
+from numpy.typing import NDArray
 
 from skytally.boxes.geodesy import reproject
 from skytally.errors import (
     DataWarning,
     ImageryError,
-    ImageryWarning,
     InputError,
     hide_secrets,
     list_some,
@@ -44,16 +44,17 @@ from skytally.imagery.addresses import (
     stored_file,
 )
 from skytally.imagery.dates import (
+    Period,
     date_in_folders,
     date_in_name,
-    dates_agree,
+    day_of,
     parse_date,
     shared_folders,
 )
 from skytally.imagery.deliveries import MaskCoding, find_coding
 from skytally.imagery.grid import Grid, Mask, Rect, Regridded, convert_pixels
 from skytally.imagery.metadata import Metadata
-from skytally.imagery.raster import Raster, allow_plain_images
+from skytally.imagery.raster import OpenFiles, Raster, allow_plain_images
 from skytally.imagery.scene import CloudMask, Scene
 from skytally.options import as_list
 
@@ -96,6 +97,10 @@ class RasterMask:
         placed._raster.grid = scene.grid()
         return placed
 
+    def find_extent(self, grid: Grid) -> NDArray[np.float64]:
+        """Its corners in the pixels of a grid."""
+        return convert_pixels(self._raster.grid.rect.corners, self._raster.grid, grid)
+
     def hidden(self, grid: Grid, rect: Rect) -> Mask:
         own = self._raster.grid
         if Rect.around(convert_pixels(rect.corners, grid, own)).clipped(own.rect).is_empty:
@@ -124,6 +129,7 @@ class VectorMask:
         self.crs = frame.crs.to_wkt() if on_map else None
         self.outlines = _to_polygons(frame.geometry.to_numpy(), path)
         self._tree = shapely.STRtree(self.outlines)
+        self._frame = Grid(0, 0, Affine.identity(), self.crs)
 
     def lay_on(self, scene: Scene) -> VectorMask:
         if scene.crs and self.crs is None:
@@ -132,10 +138,15 @@ class VectorMask:
             )
         return self
 
+    def find_extent(self, grid: Grid) -> NDArray[np.float64]:
+        """The corners of its bounds in the pixels of a grid."""
+        bounds = shapely.box(*shapely.total_bounds(self.outlines))
+        return convert_pixels(shapely.get_coordinates(bounds)[:4], self._frame, grid)
+
     def hidden(self, grid: Grid, rect: Rect) -> Mask:
         from rasterio.features import rasterize
 
-        own = Grid(0, 0, Affine.identity(), self.crs)
+        own = self._frame
         window = shapely.Polygon(convert_pixels(rect.grown(8).corners, grid, own))
         near = shapely.intersection(self.outlines[self._tree.query(window)], window)
         near = near[shapely.area(near) > 0]
@@ -147,6 +158,38 @@ class VectorMask:
 
     def close(self) -> None:
         """It holds no file open."""
+
+
+class TileMasks:
+    """The masks of a mosaic's tiles as one, so that a window reads only those near it, and few
+    files are open at once."""
+
+    def __init__(self, masks: Sequence[CloudMask], grid: Grid) -> None:
+        self._masks, self._grid = masks, grid
+        self._opened: OpenFiles[CloudMask] = OpenFiles()
+        self.name = list_some(list(dict.fromkeys(mask.name for mask in masks)))
+        self.files: Sequence[str] = [file for mask in masks for file in mask.files]
+        self._bounds = np.tile([-np.inf, -np.inf, np.inf, np.inf], (len(masks), 1))
+        for n, mask in enumerate(masks):
+            if isinstance(mask, RasterMask | VectorMask):
+                extent = mask.find_extent(grid)
+                if np.isfinite(extent).all():
+                    bend = np.ptp(extent, axis=0).max() / 4  # of its edges, in another CRS
+                    self._bounds[n] = *(extent.min(0) - bend), *(extent.max(0) + bend)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TileMasks, (self._masks, self._grid)
+
+    def hidden(self, grid: Grid, rect: Rect) -> Mask:
+        own = Rect.around(convert_pixels(rect.corners, grid, self._grid))
+        near = (self._bounds[:, :2] < own[2:]).all(1) & (self._bounds[:, 2:] > own[:2]).all(1)
+        hidden = np.zeros((rect.height, rect.width), bool)
+        for n in np.flatnonzero(near):
+            hidden |= self._opened.use(self._masks[n]).hidden(grid, rect)
+        return hidden
+
+    def close(self) -> None:
+        self._opened.close()
 
 
 def _to_polygons(shapes: Any, path: str) -> Any:
@@ -164,7 +207,8 @@ def _to_polygons(shapes: Any, path: str) -> Any:
 def open_own_masks(
     facts: Metadata, scene: Scene, open_raster: Callable[[str], Raster]
 ) -> tuple[CloudMask, ...]:
-    """The masks that came with a scene. One that cannot be read fails it."""
+    """The masks that came with a scene. One that cannot be used fails it, unless the mask is only
+    absent or not described, and the metadata states that there is no cloud."""
     masks: list[RasterMask | VectorMask] = []
     for href, coding in facts.masks or ():
         is_vector = file_path(href).suffix.lower() in _VECTOR_SUFFIXES
@@ -175,15 +219,17 @@ def open_own_masks(
                 mask = _open_own_polygons(href, read_sidecar(href))
                 masks += [mask.lay_on(scene)] if len(mask.outlines) else []
             elif facts.cloud_percent != 0:
-                why = "is not here" if coding or is_vector else "does not say what its values mean"
-                warnings.warn(
-                    f"The cloud mask of {scene.name}, {href}, {why}, so it is not used. Download "
-                    "it beside the imagery, or pass cloud as 1 and clear as 0 with --mask.",
-                    ImageryWarning,
-                    stacklevel=2,
+                raise InputError(
+                    f"{href} is not here. Download it to where its imagery is."
+                    if coding or is_vector
+                    else f"{href} does not say what its values mean. Pass cloud as 1 and clear "
+                    "as 0 with --mask."
                 )
         except InputError as error:
-            raise ImageryError(f"The mask that came with {scene.name} fails: {error}") from None
+            raise ImageryError(
+                f"The mask that came with {scene.name} fails: {error} To do without that mask, "
+                "pass --no-vendor-masks."
+            ) from None
     return tuple(masks)
 
 
@@ -319,6 +365,8 @@ class _SceneIndex:
                 self._by_words.setdefault(_split_words(stem), set()).add(n)
         self._shared = shared_folders([path.parent.parts for path in self._paths])
         self._on_date, self._tree_in = cache(self._find_on_date), cache(self._build_tree)
+        days = (day_of(each.scene and each.scene.date) or "../.." for each in sources)
+        self._periods = np.reshape([_to_seconds(day) for day in days], (-1, 2))
 
     def read_parts(self, source: Any) -> Iterator[_MaskPart]:
         is_file = isinstance(source, str)
@@ -383,8 +431,8 @@ class _SceneIndex:
 
     def _find_on_date(self, date: str) -> set[int]:
         """A scene with no date may be of any."""
-        dates = (each.scene and each.scene.date for each in self._sources)
-        return {n for n, own in enumerate(dates) if not own or dates_agree(own, date)}
+        (start, end), (starts, ends) = _to_seconds(day_of(date)), self._periods.T
+        return set(np.flatnonzero((starts <= end) & (ends >= start)).tolist())
 
     def _match_field(self, name: str, among: set[int], path: str) -> set[int]:
         """The scene or mosaic of this name, or else the scene whose file it is."""
@@ -414,6 +462,10 @@ class _SceneIndex:
         if not date or (len(named) == 1 and date_in_name(self._paths[min(named)].stem) == date):
             return named or self._all, bool(named)
         return (named or self._all) & self._on_date(date), bool(named)
+
+
+def _to_seconds(date: str) -> list[float]:
+    return [moment.timestamp() for moment in Period.of(date)]
 
 
 def _split_words(name: str) -> tuple[str, ...]:

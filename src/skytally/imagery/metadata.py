@@ -9,14 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-from skytally.imagery.addresses import beside, file_path, is_here, read_sidecar, stored_file
+from skytally.imagery.addresses import file_path, find_beside, is_here, read_sidecar, stored_file
 from skytally.imagery.dates import date_in_name, date_of_survey, parse_date
 from skytally.imagery.deliveries import DeliveredFile, MaskCoding, find_coding, match_layout
 
 Json = dict[str, Any]
 
 COLOURS = ("red", "green", "blue")
-_TILE_NUMBER = re.compile(r"(?:_(?:RGBN?|NED|P)(?=_R\d+C\d+$))?_R\d+C\d+")
+_TILE_NUMBER = re.compile(r"(?:_(?:RGBN?|NED|P)(?=_R\d+C\d+$))?_R\d+C\d+", re.I)
+_DIMAP_MASK = re.compile(r'href="([^"]*MASKS/(?:CLD|SNW)_[^"]+\.GML)"', re.I)
 _MASK_ROLES = {"cloud", "cloud-shadow", "snow-ice"}
 _HIDING_CLASS = re.compile(
     r"^(?!no[nt]?[-_ ]|.*(clear|free)).*(cloud|cirrus|shadow|haz|snow)", re.I
@@ -178,21 +179,23 @@ def _read_sidecars(href: str, delivered: DeliveredFile | None) -> Iterator[Metad
     path = file_path(href)
     listed = delivered.fill(delivered.layout.metadata) if delivered else []
     for name in (f"{path.stem}.json", *listed):
-        item = stac_document(beside(href, name))
+        item = stac_document(find_beside(href, name))
         if item and item.get("type") == "Feature":
             assets = item.get("assets", {}).values()
             own = next((a for a in assets if file_path(a["href"]).name == path.name), None)
             facts = stac_metadata(item, own)
-            masks = [mask._replace(href=beside(href, mask.href)) for mask in facts.masks or ()]
+            masks = [mask._replace(href=find_beside(href, mask.href)) for mask in facts.masks or ()]
             yield replace(facts, masks=tuple(masks) or None)
         elif delivered and name in listed:
-            text = read_sidecar(beside(href, name)).decode("latin-1")
+            text = read_sidecar(find_beside(href, name)).decode("latin-1")
             yield _search_facts(text, delivered.layout.facts, name)
     product = _TILE_NUMBER.sub("", path.stem)
-    stems = dict.fromkeys([path.stem, product, re.sub("^IMG_", "DIM_", product)])
-    for name in (stem + suffix for stem in stems for suffix in (".IMD", ".imd", ".XML", ".xml")):
-        if text := read_sidecar(beside(href, name)).decode("latin-1"):
-            yield _parse_vendor_fields(_split_fields(text), path.name, name)
+    stems = dict.fromkeys([path.stem, product, re.sub("(?i)^IMG_", "DIM_", product)])
+    for name in (stem + suffix for stem in stems for suffix in (".IMD", ".XML")):
+        if text := read_sidecar(file := find_beside(href, name)).decode("latin-1"):
+            facts = _parse_vendor_fields(_split_fields(text), path.name, file_path(file).name)
+            masks = [OwnMask(find_beside(href, mask)) for mask in _DIMAP_MASK.findall(text)]
+            yield replace(facts, masks=tuple(masks) or None)
 
 
 def _search_facts(text: str, patterns: Mapping[str, str], source: str) -> Metadata:
@@ -210,8 +213,8 @@ def _find_masks_here(
 ) -> tuple[OwnMask, ...] | None:
     """The masks of a local raster. An item that was saved with it may still name a server's."""
     names = delivered.fill(delivered.layout.masks) if delivered else []
-    laid_out = [OwnMask(beside(href, name), find_coding(name)) for name in names]
-    copies = [mask._replace(href=beside(href, file_path(mask.href).name)) for mask in stated]
+    laid_out = [OwnMask(find_beside(href, name), find_coding(name)) for name in names]
+    copies = [mask._replace(href=find_beside(href, file_path(mask.href).name)) for mask in stated]
     for masks in (stated, copies, laid_out):
         if here := tuple(mask for mask in masks if is_here(mask.href)):
             return here
@@ -237,7 +240,7 @@ def _parse_vendor_fields(fields: Iterable[tuple[str, str]], name: str, source: s
 
     if day := first("imaging_date"):
         # An Airbus file starts with its display channels, unless it is Neo's infrared triple.
-        true_colour = first("red_channel") in ("B2", "R") and "_NED_" not in name
+        true_colour = first("red_channel") in ("B2", "R") and "_NED_" not in name.upper()
         time = first("imaging_time").removesuffix("Z")
         return Metadata(
             parse_date(f"{day}T{time}Z" if time else day),

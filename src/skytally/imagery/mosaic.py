@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
-from math import isclose
+from math import isclose, log
 from pathlib import PurePath
 from typing import Any
 
@@ -33,9 +32,10 @@ from skytally.imagery.grid import (
     read_without_collar,
     sample_rects,
 )
+from skytally.imagery.masks import TileMasks
+from skytally.imagery.raster import OpenFiles
 from skytally.imagery.scene import Scene
 
-_MOST_OPEN = 64
 _NO_DATA, _BLANK, _DATA = 0, 1, 2
 """What a tile has at a pixel. Blank is a wide white or black area: a collar, or else a roof."""
 _SAME_PIXEL_SIZE = 0.02
@@ -48,6 +48,9 @@ _EDGE_SHARE, _EDGE_DIFFERENCE = 1 / 3, 0.04
 """An overlap of up to this share of a tile is an edge. Tiles flown minutes apart differ there, by
 moved cars and leaning buildings, on up to this share of it."""
 _MOST_CONFLICTS = 4
+_TOP_OF_STACK = 4
+"""Of the tiles with nearly one outline, this many stand for the rest, which lie deep."""
+_COPY_SHARE = 0.9
 
 
 class _Relation(Enum):
@@ -55,6 +58,8 @@ class _Relation(Enum):
     NEIGHBOURS = auto()
     UNRELATED = auto()
     CONFLICT = auto()
+    UNSURE = auto()
+    """They fit, but one may differ from other tiles that it was never set beside."""
 
 
 Pair = tuple[int, int]
@@ -70,7 +75,7 @@ def group_tiles(scenes: Sequence[Scene]) -> list[list[int]]:
     groups, disputed = [], []
     for (day, *_), members in alike.items():
         tiles = [scenes[n] for n in members]
-        pairs = _relate_tiles(tiles, vouched=False) if len(tiles) > 1 else {}
+        pairs = _relate_tiles(tiles, vouched=False)
         groups += [sorted(members[n] for n in group) for group in _form_groups(tiles, pairs)]
         disputed += [
             f"{tiles[a].name} and {tiles[b].name}"
@@ -108,12 +113,13 @@ def join_tiles(name: str, scenes: Sequence[Scene]) -> Scene:
     tiles = sorted(scenes, key=_rank_tile)
     pixels, first = Mosaic(tiles), min(tiles, key=lambda tile: tile.date or "")
     check_scene_size(pixels.grid, name)
+    masks = list(dict.fromkeys(mask for scene in scenes for mask in scene.masks))
     return Scene(
         name,
         pixels,
         tiles[0].pixel_m,
         first.date,
-        tuple(dict.fromkeys(mask for scene in scenes for mask in scene.masks)),
+        (TileMasks(masks, pixels.grid),) if masks else (),
         date_source=first.date_source and first.date_source.replace("its ", "its first tile's "),
         tile_names=tuple(scene.name for scene in scenes),
         tile_rects=tuple(Rect(*rect) for rect in pixels.rects.tolist()),
@@ -127,71 +133,96 @@ def _rank_tile(scene: Scene) -> tuple[float, ...]:
     return round(scene.gsd_m, 2), -scene.transform.f, scene.transform.c, -scene.width, -scene.height
 
 
-def _form_groups(tiles: Sequence[Scene], pairs: dict[Pair, _Relation]) -> Iterator[set[int]]:
-    """Join neighbours. Where that would take in a conflict, join only those that are surer."""
-    conflicts = [pair for pair, relation in pairs.items() if relation is _Relation.CONFLICT]
-    links = [p for p in pairs if pairs[p] in (_Relation.SAME_PIXELS, _Relation.NEIGHBOURS)]
-    disputed = {n for pair in conflicts for n in pair}
-    folders = [PurePath(*tile.pixels.files[:1]).parent for tile in tiles]
-    rules: list[Callable[[int, int], bool]] = [
-        lambda a, b: True,
-        lambda a, b: folders[a] == folders[b],
-        lambda a, b: pairs[a, b] is _Relation.SAME_PIXELS,
-        lambda a, b: not disputed & {a, b},
-    ]
-    for is_sure in rules:
-        group_of = [{n} for n in range(len(tiles))]
-        for pair in links:
-            if is_sure(*pair):
-                _merge_groups(group_of, *pair)
-        groups = {id(group): group for group in group_of if len(group) > 1}
-        spoilt = {id(group_of[a]) for a, b in conflicts if b in group_of[a]}
-        whole = [group for key, group in groups.items() if key not in spoilt]
-        yield from whole
-        taken = set().union(*whole)
-        links = [pair for pair in links if not taken & set(pair)]
+def _form_groups(tiles: Sequence[Scene], pairs: dict[Pair, _Relation]) -> list[set[int]]:
+    """Join neighbours. Where that would take in a conflict, join only those that are surer: the
+    tiles of one folder, then those that match exactly, then those that conflict with none."""
+    groups = _join_links(_list_links(pairs), pairs)
+    disputed = {n for pair in pairs if pairs[pair] is _Relation.CONFLICT for n in pair}
+    if not disputed:
+        return groups
+    folders = defaultdict(list)
+    for n in sorted(set(range(len(tiles))).difference(*groups)):
+        folders[PurePath(*tiles[n].pixels.files[:1]).parent].append(n)
+    for members in folders.values() if len(folders) > 1 else ():
+        own = _relate_tiles([tiles[n] for n in members], vouched=False)
+        groups += [{members[n] for n in group} for group in _join_links(_list_links(own), own)]
+    for links in (
+        [pair for pair in pairs if pairs[pair] is _Relation.SAME_PIXELS],
+        [pair for pair in _list_links(pairs) if disputed.isdisjoint(pair)],
+    ):
+        taken = set().union(*groups)
+        groups += _join_links(filter(taken.isdisjoint, links), pairs)
+    return groups
 
 
-def _merge_groups(group_of: list[set[int]], a: int, b: int) -> None:
+def _list_links(pairs: dict[Pair, _Relation]) -> list[Pair]:
+    return [p for p in pairs if pairs[p] not in (_Relation.CONFLICT, _Relation.UNRELATED)]
+
+
+def _join_links(links: Iterable[Pair], pairs: dict[Pair, _Relation]) -> list[set[int]]:
+    """The groups that links make, but for those in which two tiles may differ."""
+    group_of: dict[int, set[int]] = {}
+    for link in links:
+        _merge_groups(group_of, *link)
+    groups = {id(group): group for group in group_of.values()}
+    for (a, b), relation in pairs.items():
+        if relation in (_Relation.CONFLICT, _Relation.UNSURE) and b in group_of.get(a, ()):
+            groups.pop(id(group_of[a]), None)
+    return list(groups.values())
+
+
+def _merge_groups(group_of: dict[int, set[int]], a: int, b: int) -> None:
     """Make the groups of two tiles one set, which all its members share."""
-    smaller, larger = sorted((group_of[a], group_of[b]), key=len)
+    smaller, larger = sorted((group_of.setdefault(n, {n}) for n in (a, b)), key=len)
     for n in () if smaller is larger else smaller:
         larger.add(n)
         group_of[n] = larger
 
 
 def _relate_tiles(tiles: Sequence[Scene], vouched: bool) -> dict[Pair, _Relation]:
-    """How each two that touch are related. `vouched` is the user's word that all are one capture.
+    """How tiles that touch are related. `vouched` is the user's word that all are one capture, and
+    then the first conflict is the last.
 
-    The pixels that are read grow with the tiles, not the pairs: two that each match a third are
-    not compared, nor are two that each differ from several others.
+    The work grows with the tiles, not their pairs: two that lie deep in stacks are not paired. Two
+    that each match a third are not compared, nor are two that each differ from several others.
     """
+    if len(tiles) < 2:
+        return {}
     pairs: dict[Pair, _Relation] = {}
-    matching, opened = [{n} for n in range(len(tiles))], _OpenTiles(tiles)
+    matching: dict[int, set[int]] = {}
     conflicts: Counter[int] = Counter()
-    for a, b, share in _find_touching(tiles):
+    opened: OpenFiles[Scene] = OpenFiles()
+    touching, deep = _find_touching(tiles)
+    for (a, b), share in touching.items():
         if not vouched and not isclose(tiles[a].gsd_m, tiles[b].gsd_m, rel_tol=_SAME_PIXEL_SIZE):
             continue
         if not vouched and share > _EDGE_SHARE and _are_other_times(tiles[a], tiles[b]):
             relation = _Relation.CONFLICT
-        elif b in matching[a]:
+        elif b in matching.get(a, ()):
             relation = _Relation.SAME_PIXELS
         elif share and min(conflicts[a], conflicts[b]) >= _MOST_CONFLICTS:
             relation = _Relation.CONFLICT
         else:
-            use = opened.use if share else tiles.__getitem__
-            relation = _compare_tiles(use(a), use(b), share, vouched or bool(tiles[a].date))
+            first, second = (opened.use(tiles[n]) if share else tiles[n] for n in (a, b))
+            relation = _compare_tiles(first, second, share, vouched or bool(first.date))
         pairs[a, b] = relation
         if relation is _Relation.SAME_PIXELS:
             _merge_groups(matching, a, b)
-        conflicts.update((a, b) if relation is _Relation.CONFLICT else ())
+        elif relation is _Relation.CONFLICT:
+            conflicts.update((a, b))
+            if vouched:
+                break
     opened.close()
+    unsure = deep & conflicts.keys()
+    for pair in _list_links(pairs):
+        if touching[pair] < _COPY_SHARE and not unsure.isdisjoint(pair):
+            pairs[pair] = _Relation.UNSURE
     return pairs
 
 
-def _find_touching(tiles: Sequence[Scene]) -> Iterator[tuple[int, int, float]]:
-    """Each two that overlap or share an edge, and the share of the smaller that is in both; the
-    largest first. Meeting at a corner is not touching."""
+def _find_touching(tiles: Sequence[Scene]) -> tuple[dict[Pair, float], set[int]]:
+    """Each two that overlap or share an edge, with the share of the smaller that is in both, the
+    largest first; and the deep tiles, of which no two are a pair. A corner is not an edge."""
     is_mixed = len({tile.crs for tile in tiles}) > 1
 
     def outline(tile: Scene, margin_px: float) -> NDArray[np.float64]:
@@ -199,16 +230,36 @@ def _find_touching(tiles: Sequence[Scene]) -> Iterator[tuple[int, int, float]]:
         corners = tile.grid().to_map(corners)
         return reproject(corners, str(tile.crs), WGS84) if is_mixed else corners
 
-    wide, narrow = (shapely.polygons([outline(t, px) for t in tiles]) for px in (0.75, -1.5))
-    a, b = shapely.STRtree(wide).query(wide, "intersects")
-    a, b = a[a < b], b[a < b]
+    outer, inner = (np.array([outline(tile, px) for tile in tiles]) for px in (0.75, -1.5))
+    wide, narrow = shapely.polygons(outer), shapely.make_valid(shapely.polygons(inner))
+    is_deep = _count_above(tiles, outer) >= _TOP_OF_STACK
+    tops = np.flatnonzero(~is_deep)
+    top, other = shapely.STRtree(wide).query(wide[tops], "intersects")
+    once = (tops[top] < other) | is_deep[other]
+    a, b = np.sort([tops[top][once], other[once]], axis=0)
     pixels = np.array([tile.width * tile.height for tile in tiles])
     area = shapely.area(wide)
     touch = shapely.area(shapely.intersection(wide[a], wide[b])) > 8 * area[a] / pixels[a]
-    a, b, narrow = a[touch], b[touch], shapely.make_valid(narrow)
+    a, b = a[touch], b[touch]
     share = shapely.area(shapely.intersection(narrow[a], narrow[b])) / np.minimum(area[a], area[b])
     order = np.lexsort((b, a, -share.round(2)))
-    return zip(a[order].tolist(), b[order].tolist(), share[order].tolist(), strict=True)
+    found = zip(a[order].tolist(), b[order].tolist(), share[order].tolist(), strict=True)
+    return {(a, b): share for a, b, share in found}, set(np.flatnonzero(is_deep).tolist())
+
+
+def _count_above(tiles: Sequence[Scene], corners: NDArray[np.float64]) -> NDArray[np.int_]:
+    """For each tile, how many before it have its pixel size, and its corners to within a quarter
+    of its shorter side."""
+    sides = np.linalg.norm(corners[:, 1:3] - corners[:, :2], axis=2).min(1)
+    steps = 2 ** np.floor(np.log2(sides / 4))
+    places = (corners // steps[:, None, None]).reshape(-1, 8).tolist()
+    depths: Counter[tuple[float, ...]] = Counter()
+    above = []
+    for tile, step, place in zip(tiles, steps.tolist(), places, strict=True):
+        stack = (log(tile.gsd_m) // _SAME_PIXEL_SIZE, step, *place)
+        above.append(depths[stack])
+        depths[stack] += 1
+    return np.array(above)
 
 
 def _are_other_times(first: Scene, second: Scene) -> bool:
@@ -236,12 +287,14 @@ def _compare_tiles(first: Scene, second: Scene, share: float, one_date: bool) ->
             one, other, np.minimum(has_one, has_other) == _DATA, cell_px, least_cells
         )
         differing, compared, sampled = np.add([differing, compared, sampled], counts).tolist()
+        if differing and not one_date:
+            return _Relation.CONFLICT
     if not compared:  # they only touch; undated ones must have been cut from one grid
         is_cut = first.crs == second.crs and np.abs(corners - corners.round()).max() < 0.01
         return _Relation.NEIGHBOURS if one_date or is_cut else _Relation.UNRELATED
     if not differing:
         return _Relation.SAME_PIXELS
-    is_edge = one_date and share * compared / sampled <= _EDGE_SHARE
+    is_edge = share * compared / sampled <= _EDGE_SHARE
     agree = is_edge and differing <= _EDGE_DIFFERENCE * compared
     return _Relation.NEIGHBOURS if agree else _Relation.CONFLICT
 
@@ -283,7 +336,8 @@ class Mosaic:
     """Tiles on the grid of the first. Where they overlap, the first that holds data is used."""
 
     def __init__(self, tiles: Sequence[Scene]) -> None:
-        self._tiles, self._opened = tiles, _OpenTiles(tiles)
+        self._tiles = tiles
+        self._opened: OpenFiles[Scene] = OpenFiles()
         self.dtype, base = tiles[0].pixels.dtype, tiles[0].grid()
         self.files: Sequence[str] = [file for tile in tiles for file in tile.pixels.files]
         grids = (tile.grid() for tile in tiles)
@@ -310,31 +364,12 @@ class Mosaic:
             there = part.within(rect)
             if filled[there].min() == _DATA:
                 continue
-            has_rival = sum(not part.clipped(other).is_empty for other in parts.values()) > 1
-            new, has = _read_tile(self._opened.use(int(n)), self.grid, part, has_rival)
+            has_rival = any(m != n and not part.clipped(p).is_empty for m, p in parts.items())
+            new, has = _read_tile(self._opened.use(self._tiles[n]), self.grid, part, has_rival)
             take = has > filled[there]
             np.copyto(values[there], new, "unsafe", bool(take.all()) or take[..., None])
             np.maximum(filled[there], has, out=filled[there])
         return PixelBlock(values, None if filled.all() else filled != _NO_DATA)
-
-
-class _OpenTiles:
-    """Closes the tile that was used longest ago, as a process may hold only so many files."""
-
-    def __init__(self, tiles: Sequence[Scene]) -> None:
-        self._tiles, self._lock = tiles, threading.Lock()
-        self._open: dict[int, Scene] = {}
-
-    def use(self, n: int) -> Scene:
-        with self._lock:
-            self._open[n] = self._open.pop(n, self._tiles[n])
-            if len(self._open) > _MOST_OPEN:
-                self._open.pop(next(iter(self._open))).close()
-        return self._tiles[n]
-
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
 
 
 def _read_tile(

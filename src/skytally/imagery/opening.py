@@ -119,6 +119,7 @@ def open_scene(
     bands: str | Sequence[int] | None = None,
     mask: Any = None,
     scene_crs: str | None = None,
+    vendor_masks: bool = True,
 ) -> Scene:
     """Open anything that rasterio reads. Close the scene after use, or use `with`.
 
@@ -132,6 +133,7 @@ def open_scene(
         bands: The numbers of red, green and blue, or of one grey band.
         mask: Ground that cannot be seen, as `count` takes it: rasters or polygons.
         scene_crs: The CRS of a raster that states none, or only names one.
+        vendor_masks: Whether to use the cloud masks that came with the imagery.
     """
     source = as_source(source)
     gsd_m = source.options.gsd_m if gsd_m is None else gsd_m
@@ -144,7 +146,7 @@ def open_scene(
     if source.fault:
         raise ImageryError(source.fault)
     if source.scene is None:
-        scene = _open_files(source, gsd_m, asked, crs)
+        scene = _open_files(source, gsd_m, asked, crs, vendor_masks and source.options.vendor_masks)
     else:
         scene = replace(source.scene, name=source.name)
         other_size = gsd_m is not None and not math.isclose(gsd_m, scene.gsd_m, rel_tol=0.01)
@@ -161,7 +163,11 @@ def open_scene(
 
 
 def _open_files(
-    source: SceneSource, gsd_m: float | None, asked: Sequence[int] | None, crs: str | None
+    source: SceneSource,
+    gsd_m: float | None,
+    asked: Sequence[int] | None,
+    crs: str | None,
+    vendor_masks: bool,
 ) -> Scene:
     open_raster = partial(Raster, crs=crs, renew=source.renew)
     with ExitStack() as on_failure:
@@ -193,7 +199,8 @@ def _open_files(
             is_colour=not is_grey or bool(source.band_hrefs),
             resolution_m=resolution_m if is_enlarged else None,
         )
-        scene = replace(scene, masks=open_own_masks(facts, scene, open_raster))
+        if vendor_masks:
+            scene = replace(scene, masks=open_own_masks(facts, scene, open_raster))
         on_failure.pop_all()
     return scene
 

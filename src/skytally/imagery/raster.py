@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -58,6 +58,7 @@ _ABSENT = re.compile(r"code: 4(?!08|29)\d\d|does not exist|No such file|Access ?
 """A store that does not let its files be listed answers 403, not 404, for one that is not there."""
 _CACHE_BYTES, _MOST_CACHE_BYTES = 64 << 20, 2 << 30
 _ALPHA_SHARE = 0.95
+_MOST_OPEN = 64
 _CLOSED_FORMATS = {".sid": "MrSID", ".ecw": "ECW"}
 _FILTERS = threading.RLock()
 
@@ -83,6 +84,32 @@ def small_block_cache() -> Any:
     """A context in which GDAL keeps only the blocks that neighbouring windows share. The size is
     the process's, so enter it once, outside any threads."""
     return rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES)
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Closable = TypeVar("Closable", bound=_Closable)
+
+
+class OpenFiles(Generic[Closable]):
+    """Closes what was used longest ago, as a process may hold only so many files."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: dict[int, Closable] = {}
+
+    def use(self, file: Closable) -> Closable:
+        with self._lock:
+            self._open[id(file)] = self._open.pop(id(file), file)
+            if len(self._open) > _MOST_OPEN:
+                self._open.pop(next(iter(self._open))).close()
+        return file
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
 
 
 class RasterFile:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -126,6 +126,15 @@ def _to_box(bbox: Sequence[float]) -> shapely.Geometry:
     """STAC's box has four numbers, or six with heights."""
     (west, south), (east, north) = bbox[:2], bbox[len(bbox) // 2 :][:2]
     return shapely.box(west, south, east, north)
+
+
+@contextmanager
+def refuse_invalid(name: str) -> Iterator[None]:
+    """Turn the errors that a document of the wrong shape causes into a refusal of it."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{name} is not valid STAC ({error!r}).") from error
 
 
 def items_of(document: Json) -> list[Json]:

@@ -25,6 +25,7 @@ from skytally.imagery.stac import (
     asset_hrefs,
     items_of,
     links_of,
+    refuse_invalid,
     resolve_link,
     scene_of,
 )
@@ -85,14 +86,12 @@ def scenes_in(given: Any, asset: str | None, wanted: SceneFilter) -> list[SceneS
     An item that is given alone is read wherever its footprint says that it lies."""
     name = given if isinstance(given, str) else f"The {type(given).__name__}"
     rejected = wanted.rejected
-    try:
+    with refuse_invalid(name):
         scenes = [
             _to_scene(item, base, asset)
             for item, base, is_alone in _limit_count(_walk_items(given, wanted), name)
             if wanted.keeps_item(item, anywhere=is_alone)
         ]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{name} is not valid STAC ({error!r}).") from error
     if not scenes and wanted.rejected == rejected:
         raise InputError(
             f"{name} holds no STAC item, so it is no scene. "
