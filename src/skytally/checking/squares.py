@@ -53,14 +53,14 @@ class Lattices:
         return cls(start + _multiply(corners[:, 0], from_metres), sides / squares @ from_metres)
 
     @cached_property
-    def _inverse(self) -> Floats:
+    def _inverse(self) -> NDArray[np.floating]:
         return np.linalg.inv(self.steps)
 
     def to_cells(self, points: Floats, zone: Indices) -> Floats:
         """(N, 2) points on their zones' lattices, where squares have sides of 1."""
         return _multiply(points - self.origin[zone], self._inverse[zone])
 
-    def to_map(self, cells: Floats, zone: Indices) -> Floats:
+    def to_map(self, cells: NDArray[np.floating], zone: Indices) -> Floats:
         return self.origin[zone] + _multiply(cells, self.steps[zone])
 
 
@@ -108,7 +108,7 @@ def _enter(shapes: Shapes, low: Indices, high: Indices) -> NDArray[np.bool_]:
     return shapely.intersects(shapes, shapely.box(*(low + _TOUCH).T, *(high - _TOUCH).T))
 
 
-def _multiply(rows: Floats, matrices: Floats) -> Floats:
+def _multiply(rows: NDArray[np.floating], matrices: NDArray[np.floating]) -> Floats:
     return np.einsum("ni,nij->nj", rows, matrices)
 
 
