@@ -1,6 +1,7 @@
 """A report's `corrections.geojson` as ground truth: each checked square is of one scene."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import geopandas as gpd
@@ -10,6 +11,7 @@ from affine import Affine
 from drawn import UTM, Bright, box_m, draw, lattice, write
 
 import skytally
+from skytally.checking.corrections import make_header
 from skytally.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.DataWarning")
@@ -19,7 +21,7 @@ SQUARES = {"lot_2016": (0, 0, 60, 60), "lot_2018": (60, 0, 120, 60), "lot_2020":
 """Each date has another 25 cars checked, and the same 100 in all."""
 
 
-def write_corrections(path, found, squares=SQUARES):
+def write_corrections(path, found, squares=SQUARES, classes=None):
     """As the report does: the model's boxes, but the first one added by a click."""
     vehicles, rows = found.to_geodataframe(), []
     for scene, square in squares.items():
@@ -28,8 +30,8 @@ def write_corrections(path, found, squares=SQUARES):
     rows[1] = (*rows[1][:2], rows[1][2].centroid)
     frame = gpd.GeoDataFrame(rows, columns=["class", "scene", "geometry"], crs=UTM).to_crs(4326)
     frame.geometry = shapely.transform(frame.geometry.to_numpy(), lambda xy: xy.round(8))
-    description = json.dumps({"corrections_version": "1"} | vehicles.attrs)
-    path.write_text(json.dumps(frame.to_geo_dict(drop_id=True) | {"description": description}))
+    header = make_header(found.record.scenes, classes, UTM)
+    path.write_text(json.dumps(frame.to_geo_dict(drop_id=True) | header))
     return path
 
 
@@ -78,6 +80,17 @@ def test_calibrate_and_compare_take_no_unchecked_ground_for_empty(site, monkeypa
     assert table[["reference", "count"]].values.tolist() == [[25, 25]] * 3
 
 
+def test_corrections_of_one_class_do_not_make_the_others_false(site, tmp_path):
+    path = write_corrections(tmp_path / "corrections.geojson", site.found, classes=["car"])
+    assert tally(path, site.found) == (75, 0, 0)
+    large = replace(site.found, detections=replace(site.found.detections, classes=("large",)))
+    large.save(saved := tmp_path / "large.gpkg")
+    with pytest.raises(InputError, match="made with --classes car"):
+        tally(path, saved)
+    with pytest.raises(InputError, match="made with --classes car"):
+        skytally.calibrate(site.scenes, truth=path, model=saved)
+
+
 def test_other_dates_and_unnamed_boxes_are_refused(site, tmp_path):
     later = write(tmp_path / "lot_2022.tif", draw(400, 400, CARS))
     found = skytally.detect(later, model=Bright())
@@ -88,12 +101,19 @@ def test_other_dates_and_unnamed_boxes_are_refused(site, tmp_path):
         skytally.calibrate(later, truth=site.corrections, model=Bright())
 
 
+def test_one_corrected_scene_is_enough_to_calibrate(site):
+    fit = skytally.calibrate(site.scenes[0], truth=site.corrections, model=Bright())
+    assert fit.intervals["inside"][0] == fit.intervals["zones"][0] >= 5
+
+
 def test_other_imagery_of_the_same_name_is_refused(site, tmp_path):
     other = write(tmp_path / "lot_2018.tif", draw(400, 400, CARS[::3]))
     with pytest.raises(InputError, match="other imagery"):
         tally(site.corrections, skytally.detect(other, model=Bright()))
     with pytest.raises(InputError, match="other imagery"):
         skytally.compare(other, [Bright()], truth=site.corrections)
+    with pytest.raises(InputError, match="other imagery"):
+        skytally.calibrate(other, truth=site.corrections, model=Bright())
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -53,6 +53,7 @@ class GroundTruth:
         gsd_m: The pixel size of vector labels that are not on the map.
         is_zones_only: The labels are the vehicles that `count` kept, and end at its zones' edges.
         checked: For corrections, the records of the scenes on which they were made.
+        checked_classes: For corrections that were made with `--classes`, those classes.
     """
 
     source: Dataset | Detections
@@ -61,6 +62,7 @@ class GroundTruth:
     gsd_m: float | None = None
     is_zones_only: bool = False
     checked: Sequence[SceneRecord] = ()
+    checked_classes: Sequence[str] = ()
 
     @property
     def dataset(self) -> Dataset | None:
@@ -113,6 +115,7 @@ class GroundTruth:
 
     def score(self, found: Detections, match: Match, **settings: Any) -> BoxScores:
         """Score boxes that `keep_scored` kept. The `settings` are those of `BoxScores`."""
+        self._check_classes(found)
         sides = self.labels_for(match), found
         in_metres = match == "distance" if self.dataset else self.gsd_m is not None
         if self.dataset:
@@ -161,6 +164,7 @@ class GroundTruth:
             parts, given = ground.split_labels(self.all_labels, images, tiles), len(self.all_labels)
         regions, shown = [], []
         for scene, image, part in zip(scenes, images, parts, strict=True):
+            self._check_classes(scene.vehicles)
             outline, is_shown = ground.outline_visible(scene, image.on_map(part.centres))
             regions.append(ground.Region(outline, image.crs, scene.name))
             shown.append(part[is_shown].with_columns(image=scene.name))
@@ -184,6 +188,13 @@ class GroundTruth:
         assert self.dataset and image.transform
         labels = self.dataset.labels_of(image)
         return labels[~labels.columns["ignore"]].transformed(image.transform, image.crs)
+
+    def _check_classes(self, found: Detections) -> None:
+        if self.checked_classes and (others := {*found.class_name} - {*self.checked_classes}):
+            raise InputError(
+                f"The corrections were made with --classes {','.join(self.checked_classes)}, so "
+                f"they lack the class {min(others)}. Run the model with the same --classes."
+            )
 
     def _convert_to_metres(self, boxes: Detections) -> Detections:
         if self.gsd_m and not self.dataset:
@@ -222,6 +233,7 @@ def _is_dataset(path: PathLike) -> bool:
 def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> GroundTruth:
     from skytally.datasets.gis_labels import read_gis_labels
     from skytally.evaluation import labelled_ground as ground
+    from skytally.files.vectors import read_layer_metadata
     from skytally.results.vehicles import load_vehicles
     from skytally.zones.read import read_zones
 
@@ -237,8 +249,11 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
         labels = labels.with_columns(point_only=is_point | labels.columns.get("point_only", False))
     areas, masks = (ground.as_regions(drawn.of_kind(kind), labels.crs) for kind in ("area", "mask"))
     checked: Sequence[SceneRecord] = ()
+    classes: list[str] = []
     if record and any(area.scene for area in areas):  # a person read what the model could not
         record, checked = ground.ignore_unreadable(record), record.scenes
+        notes = source.attrs if hasattr(source, "geometry") else read_layer_metadata(source)
+        classes = notes["checked_classes"].split(",") if "checked_classes" in notes else []
     tiles = ground.tiles_of(record.scenes if record else ())
     if within is not None:
         outlines = read_zones(within, in_pixels=labels.crs is None)
@@ -250,7 +265,7 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
         message = f"{name} holds only the vehicles in its zones, so no other ground is scored."
         warnings.warn(message, DataWarning, stacklevel=4)
     gsd_m = None if labels.crs else gsd_m
-    return GroundTruth(labels, limits, tiles, gsd_m, is_zones_only, checked)
+    return GroundTruth(labels, limits, tiles, gsd_m, is_zones_only, checked, classes)
 
 
 def _pick_images(
