@@ -25,7 +25,7 @@ _CONTENT = {
     r".*\.zip": rb"written by skytally\Z",
     r".*": rb'(?s)\A\{\s*"format_version": ?\d+,.{0,2000}"(interval|arch|job|identity)":',
     r"report\.html": "(?s)\\A.{1,400} · skytally</title>".encode(),
-    r"zones\.csv": rb"\A(\xef\xbb\xbf)?scene,date,zone,count,.*,status,gsd_m,model",
+    r"zones\.csv": rb"\A(\xef\xbb\xbf)?scene,date,zone,count,.*,status,(reason,)?gsd_m,model",
     r"zones\.xlsx": rb"written_by skytally\Z",
     r"totals\.csv": rb"\Adate,count,count_low,count_high,change,zones,index\n",
     r"tables\.tex": rb"\A% These need \\usepackage\{booktabs,graphicx\}",
