@@ -1,9 +1,8 @@
-"""Many lots, scenes and dates: `python benchmarks/city.py [fetch] [assign] [scenes] [report]`.
+"""Many lots, scenes and dates: `python benchmarks/city.py [fetch] [assign] [scenes]`.
 
-With no argument, all four. Needs `../shared`, and for `report` playwright and Chromium.
+With no argument, all three. Needs `../shared`.
 """
 
-import shutil
 import sys
 import tempfile
 import time
@@ -95,40 +94,8 @@ def scenes(folder):
         )
 
 
-def report(folder):
-    from playwright.sync_api import sync_playwright
-
-    scene = big_scene(8192, folder / "scene.tif")
-    lots = lots_on(scene, folder / "lots.gpkg", 2000, (30, 50))
-    for month in range(1, 11):
-        (folder / f"city_2026-{month:02}-01.tif").hardlink_to(scene)
-    run = skytally("count", folder / "city_*.tif", "--zones", lots, "-o", folder / "out")
-    yield (
-        "`count` on 2,000 zones and 10 dates of 8,192 px",
-        f"{run.seconds:.0f} s, {run.peak_mb:.0f} MB",
-    )
-    watch = """window.longest = 0;
-        new PerformanceObserver((tasks) => {
-          for (const task of tasks.getEntries()) longest = Math.max(longest, task.duration);
-        }).observe({ type: "longtask" })"""
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.add_init_script(watch)
-        start = time.perf_counter()
-        page.goto((folder / "out/report.html").as_uri())
-        page.wait_for_function("!map.pending")
-        seconds = time.perf_counter() - start
-        for target in ("#table th:nth-child(4)", "#table td", "#zoom-out", "#fit"):
-            page.locator(target).first.click()
-        page.wait_for_function("!map.pending")
-        yield (
-            "Its report in Chromium",
-            f"opens in {seconds:.1f} s; longest pause {page.evaluate('longest'):.0f} ms",
-        )
-
-
 def main(names):
-    parts, rows = {"scenes": scenes, "report": report, "fetch": fetch, "assign": assignment}, []
+    parts, rows = {"scenes": scenes, "fetch": fetch, "assign": assignment}, []
     for name in names or parts:
         with tempfile.TemporaryDirectory() as scratch:
             rows += parts[name](Path(scratch))

@@ -41,6 +41,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["cell"] = format_cell
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
