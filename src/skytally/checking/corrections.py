@@ -220,9 +220,11 @@ def _read_features(frame: gpd.GeoDataFrame, name: str, in_pixels: bool) -> gpd.G
     scene = as_text(rows["scene"]).to_numpy(object) if "scene" in rows else blank
     names = as_text(rows["class"]).replace("", "vehicle").to_numpy(object)
     shapes[kind != "vehicle"] = repair_shapes(shapes[kind != "vehicle"])
-    for mask, own in zip(shapes[kind == "mask"], scene[kind == "mask"], strict=True):
-        under = (kind == AREA) & ((scene == own) | (own == ""))
-        shapes[under] = shapely.difference(shapes[under], mask)
+    areas, masks = np.flatnonzero(kind == AREA), np.flatnonzero(kind == "mask")
+    mask, area = shapely.STRtree(shapes[areas]).query(shapes[masks], "intersects")
+    for over, under in zip(masks[mask], areas[area], strict=True):
+        if scene[over] in ("", scene[under]):
+            shapes[under] = shapes[under] - shapes[over]
     columns = {"class": np.where(kind == AREA, AREA, names), "scene": scene}
     features = gpd.GeoDataFrame(columns, geometry=shapes, crs=rows.crs)
     return features[(kind != "mask") & ~shapely.is_empty(shapes)].reset_index(drop=True)
