@@ -85,7 +85,9 @@ def scenes(folder):
                 tile.write(raster.read(window=window))
     for command, output in (("detect", "found.gpkg"), ("count", "out")):
         one, many = (
-            skytally(command, source, "-o", folder / output, "--overwrite", repeats=2).seconds
+            skytally(
+                command, source, "--no-mosaic", "-o", folder / output, "--overwrite", repeats=2
+            ).seconds
             for source in (scene, folder / "tiles")
         )
         yield (

@@ -125,7 +125,7 @@ def test_any_answer_is_allowed_on_unlabelled_and_ignored_ground():
     targets = loss.make_targets(batch, np.random.default_rng(0))
 
     def error_of_a_find(x, y):
-        head = torch.full((1, 9, 16, 16), -9.0)
+        head = torch.full((1, 10, 16, 16), -9.0)
         head[0, :4, y // 4, x // 4] = 3
         return loss.compute_losses(head, targets)[0].item()
 
