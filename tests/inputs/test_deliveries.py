@@ -332,6 +332,24 @@ def test_skysat_is_blue_first_and_masked_by_its_udm2(tmp_path, tools, hiding_ban
         counts(tmp_path, max_cloud_percent=20)
 
 
+def test_a_planet_composite_is_masked_too(tmp_path):
+    for file in skysat(tmp_path / "order").glob("*pansharpened*"):
+        file.rename(tmp_path / file.name.replace(f"{SKYSAT}_pansharpened", "composite"))
+    shutil.rmtree(tmp_path / "order")
+    assert counts(tmp_path, bands="3,2,1") == CLOUDY
+
+
+def test_a_delivery_that_broke_off_is_refused(tmp_path):
+    item = maxar_ard(tmp_path / "ard")
+    item.write_text(item.read_text()[:-9])
+    with pytest.raises(InputError, match="json is damaged"):
+        counts(item.parent)
+    for band in ("PR", "PB"):
+        put(tmp_path / f"k3/{KOMPSAT}_{band}.tif", PAN)
+    with pytest.raises(InputError, match="lacks its red, green or blue"):
+        counts(tmp_path / "k3")
+
+
 def test_two_orders_of_one_capture_are_both_read(tmp_path):
     skysat(tmp_path / "west", "_clip")
     put(tmp_path / f"east/{SKYSAT}_visual_clip.tif", RGB, utm() @ Affine.translation(900, 0))
@@ -405,7 +423,10 @@ def test_a_zipped_delivery_keeps_its_metadata_and_mask(tmp_path, deliver):
 
 
 @pytest.mark.parametrize("deliver", [neo, skysat, maxar_ard])
-@pytest.mark.parametrize(("respell", "is_zipped"), [(str.upper, False), (str.lower, True)])
+@pytest.mark.parametrize(
+    ("respell", "is_zipped"),
+    [(str.upper, False), (lambda name: name.lower().replace(".tif", ".tiff"), True)],
+)
 def test_a_delivery_is_known_in_any_letter_case(tmp_path, deliver, respell, is_zipped):
     deliver(folder := tmp_path / "x")
     for path in sorted(folder.rglob("*"), reverse=True):

@@ -55,31 +55,35 @@ def beside(href: str, name: str) -> str:
 
 
 def find_beside(href: str, name: str) -> str:
-    """As `beside`, but in the letter case in which the file is there, if it is."""
+    """As `beside`, but spelled as the file is, if it is there: in any case, or as `.tiff`."""
     wanted = beside(href, name)
     if is_here(wanted):
         return wanted
     with suppress(OSError, KeyError, zipfile.BadZipFile):
         if found := _IN_ARCHIVE.fullmatch(wanted):
-            member = _index_archive(found["archive"])[found["member"].lower()]
+            member = _index_archive(found["archive"])[_fold(found["member"])]
             return f"/vsizip/{found['archive']}/{member.filename}"
         path = os.path.dirname(href)  # noqa: PTH120
         for part in name.split("/"):
             spelled = _index_folder(path or ".", os.stat(path or ".").st_mtime_ns)  # noqa: PTH116
-            path = os.path.join(path, spelled[part.lower()])  # noqa: PTH118
+            path = os.path.join(path, spelled[_fold(part)])  # noqa: PTH118
         return path
     return wanted
 
 
+def _fold(name: str) -> str:
+    return name.lower().replace(".tiff", ".tif")
+
+
 @lru_cache(maxsize=16)
 def _index_folder(folder: str, _changed_ns: int) -> dict[str, str]:
-    """The names in a folder, by their lower case."""
+    """The names in a folder, by their folded spelling."""
     names = [".", "..", *os.listdir(folder)]  # noqa: PTH208
-    return {name.lower(): name for name in names}
+    return {_fold(name): name for name in names}
 
 
 def _index_archive(archive: str) -> dict[str, zipfile.ZipInfo]:
-    """The files of an archive, by their names and by those in lower case."""
+    """The files of an archive, by their names and by their folded spelling."""
     status = Path(archive).stat()
     return _read_index(archive, status.st_mtime_ns, status.st_size)
 
@@ -88,7 +92,7 @@ def _index_archive(archive: str) -> dict[str, zipfile.ZipInfo]:
 def _read_index(archive: str, _changed_ns: int, _size: int) -> dict[str, zipfile.ZipInfo]:
     with zipfile.ZipFile(archive) as opened:
         members = {member.filename: member for member in opened.infolist()}
-    return {name.lower(): member for name, member in members.items()} | members
+    return {_fold(name): member for name, member in members.items()} | members
 
 
 def stored_file(href: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from skytally.errors import InputError, list_some
 from skytally.imagery.addresses import file_path, is_remote
 
 
@@ -70,14 +71,14 @@ class VendorLayout:
 
 
 _MAXAR_ARD = VendorLayout(
-    imagery=r"(?P<id>[0-9A-F]{16})-(visual|ms|pan)\.tif",
+    imagery=r"(?P<id>[0-9A-F]{16})-(visual|ms|pan)\.tiff?",
     capture="{folder}{id}",
     products=[Product(["-visual"]), Product(["-ms"], needs_pan=True)],
     pan="-pan",
-    extras=r"[0-9A-F]{16}-(clouds|[a-z-]*(saturation|flare|water|shadows|vegetation))\.tif$",
+    extras=r"[0-9A-F]{16}-(clouds|[a-z-]*(saturation|flare|water|shadows|vegetation))\.tiff?$",
     metadata=["{id}.json"],
     masks=["{id}-clouds.tif"],
-    mask_name=r"[0-9A-F]{16}-clouds\.tif|cloud-mask-raster",
+    mask_name=r"[0-9A-F]{16}-clouds\.tiff?|cloud-mask-raster",
     coding=MaskCoding((1,), clear=(0, 1)),  # 2 is cloud, and 3 its shadow
 )
 _MAXAR_IMD = VendorLayout(
@@ -104,7 +105,7 @@ _AIRBUS = VendorLayout(
 )
 _SKYSAT = VendorLayout(
     imagery=r"(?P<id>\d{8}_\d{6}_ss[a-z\d]+_u?\d{4})_(visual|pansharpened|analytic|panchromatic)"
-    r"(_SR|_dn)?(?P<tools>(_clip|_reproject|_file_format)*)\.tif",
+    r"(_SR|_dn)?(?P<tools>(_clip|_reproject|_file_format)*)\.tiff?",
     capture="{folder}{id}{tools}",
     products=[
         Product(["_visual"]),
@@ -114,7 +115,7 @@ _SKYSAT = VendorLayout(
         Product(["_analytic"], (3, 2, 1), needs_pan=True),
     ],
     pan="_panchromatic",
-    extras=r"_udm2?(_clip|_reproject|_file_format)*\.tif$",
+    extras=r"_udm2?(_clip|_reproject|_file_format)*\.tiff?$",
     metadata=["{id}.json", "{id}_metadata.json"],
     facts={
         "date": r'"acquired":\s*"([^"]+)',
@@ -126,11 +127,17 @@ _SKYSAT = VendorLayout(
         f"{{id}}{kind}_udm2{{tools}}.tif"
         for kind in ("_pansharpened", "_analytic", "_panchromatic", "")
     ],
-    mask_name=r"(.*_)?udm2(_\w+)?(\.tif)?",
+    mask_name=r"(.*_)?udm2(_\w+)?(\.tiff?)?",
     coding=MaskCoding((2, 3, 4, 5, 6), clear=(0,)),  # snow, shadow, two kinds of haze, and cloud
 )
+_PLANET_COMPOSITE = replace(
+    _SKYSAT,
+    imagery=r"(?P<id>(.*_)?composite)(?P<tools>(_file_format)?)\.tiff?",
+    products=[Product([""])],
+    pan=None,
+)
 _KOMPSAT = VendorLayout(
-    imagery=r"(?P<id>K3A?_\d{14}_\d+_\d+_L1[GOR])_P?[PRGBN]\.tif",
+    imagery=r"(?P<id>K3A?_\d{14}_\d+_\d+_L1[GOR])_P?[PRGBN]\.tiff?",
     capture="{folder}{id}",
     products=[
         Product([r"_PR\.", r"_PG\.", r"_PB\."]),
@@ -146,19 +153,28 @@ _KOMPSAT = VendorLayout(
 )
 _SATELLOGIC = VendorLayout(
     imagery=r"(?P<id>\d{8}_\d{6}(_\d{3})?_SN\d+)_(?P<level>L[13][BCD]?)(?P<kind>(_SR)?_MS)"
-    r"(?P<cell>_\d+[NS]_\d+_\d+)?(_VISUAL|_TOA|_analytic)?(?P<end>(_\d+)?\.(vrt|tif))",
+    r"(?P<cell>_\d+[NS]_\d+_\d+)?(_VISUAL|_TOA|_analytic)?(?P<end>(_\d+)?\.(vrt|tiff?))",
     capture="{folder}{id}{kind}{cell}",
     products=[Product(["_VISUAL|_L3_"]), Product([""])],
-    extras=r"_SN\d+_\w+_(cloud(_mask)?(_\d+)?\.(vrt|tif)|(preview|thumbnail)\.png)$",
+    extras=r"_SN\d+_\w+_(cloud(_mask)?(_\d+)?\.(vrt|tiff?)|(preview|thumbnail)\.png)$",
     metadata=["{id}_{level}{kind}_metadata_stac.geojson", "{id}_L1{kind}_metadata_stac.geojson"],
     masks=["{id}_{level}{kind}_CLOUD{end}", "{id}_L1{kind}_cloud_mask{end}"],
-    mask_name=r".*_SN\d+_\w+_cloud(_mask)?(_\d+)?\.(vrt|tif)",
+    mask_name=r".*_SN\d+_\w+_cloud(_mask)?(_\d+)?\.(vrt|tiff?)",
     coding=MaskCoding((1,), clear=(0, 1)),  # haze, shadow and cloud are 2, 3, 128 or 255
 )
 _SATELLOGIC_ENLARGED = replace(
     _SATELLOGIC, imagery=f"(?=.*_SR_){_SATELLOGIC.imagery}", enlargement=1.4
 )
-LAYOUTS = (_MAXAR_ARD, _MAXAR_IMD, _AIRBUS, _SKYSAT, _KOMPSAT, _SATELLOGIC_ENLARGED, _SATELLOGIC)
+LAYOUTS = (
+    _MAXAR_ARD,
+    _MAXAR_IMD,
+    _AIRBUS,
+    _SKYSAT,
+    _PLANET_COMPOSITE,
+    _KOMPSAT,
+    _SATELLOGIC_ENLARGED,
+    _SATELLOGIC,
+)
 
 
 class DeliveredFile(NamedTuple):
@@ -232,6 +248,11 @@ class Capture:
             else:
                 yield from (SceneFiles([file]) for file in colours)
             return
+        if not pans and self.files[1:] and any(each.marks[1:] for each in self.layout.products):
+            raise InputError(
+                f"{list_some(self.files)} are bands of one capture, which lacks its red, green or "
+                "blue. Download that, or name one band alone to count it in grey."
+            )
         yield from (SceneFiles([file]) for file in pans or self.files)
 
     def _find(self, mark: str) -> list[str]:

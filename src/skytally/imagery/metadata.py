@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
+from skytally.errors import ImageryError
 from skytally.imagery.addresses import file_path, find_beside, is_here, read_sidecar, stored_file
 from skytally.imagery.dates import date_in_name, date_of_survey, parse_date
 from skytally.imagery.deliveries import DeliveredFile, MaskCoding, find_coding, match_layout
@@ -169,8 +170,8 @@ def stac_document(href: str) -> Json | None:
     try:
         content = read_sidecar(href)
         document = json.loads(content) if b'"stac_version"' in content else None
-    except ValueError:
-        return None
+    except ValueError as error:
+        raise ImageryError(f"{href} is damaged STAC ({error}). Download it again.") from None
     return document if isinstance(document, dict) else None
 
 
