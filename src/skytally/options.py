@@ -276,6 +276,7 @@ class DatasetOptions(Options):
     class_field: str | None = option(
         None, "--class-field NAME", str, "The field that holds the class of labels from a GIS."
     )
+    scene_crs: str | None = _share(ImageryOptions, "scene_crs")
     image_size: tuple[int, int] | str | None = option(
         None, "--image-size WxH", str, "The size, in pixels, of images that are absent."
     )
@@ -314,6 +315,10 @@ class TileOptions(Options):
         _check_range("--gsd", self.gsd_m, 1e-6, 1e6)
         _check_range("--min-visible", self.min_visible, 0, 1)
         _check_range("--keep-empty", self.keep_empty, 0, 1)
+
+
+CHIP_IMAGERY = ("gsd_m", "bands", "scene_crs", "mask", "vendor_masks", "asset")
+"""The `ImageryOptions` that `dataset sample` takes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -413,6 +418,7 @@ class TrainOptions(Options):
     labels: PathLike | None = _share(DatasetOptions, "labels")
     area: PathLike | None = _share(DatasetOptions, "area")
     class_field: str | None = _share(DatasetOptions, "class_field")
+    scene_crs: str | None = _share(ImageryOptions, "scene_crs")
     gsd_m: float | None = _share(ImageryOptions, "gsd_m")
     bands: str | Sequence[int] | None = _share(ImageryOptions, "bands")
     classes: str | Sequence[str] | None = option(

@@ -12,6 +12,7 @@ from dataset.miniatures import UTM, WhiteBoxes, drops, geotiff, listed, picture
 import skytally
 from skytally.datasets import load_image, read_dataset
 from skytally.errors import InputError
+from skytally.training.run import _keep_vehicles
 
 pytestmark = pytest.mark.filterwarnings("ignore::skytally.errors.SkytallyWarning")
 
@@ -95,3 +96,14 @@ def test_train_takes_them_as_they_are(tmp_path):
     settings = {"steps": 1, "batch": 2, "crop_px": 64, "conf": 0.4}
     labels = write_corrections(scenes, UTM)
     assert skytally.train(scenes, tmp_path / "m", labels=labels, settings=settings).model.exists()
+
+
+def test_corrections_of_some_classes_teach_only_those(tmp_path):
+    scenes = write_scenes(tmp_path / "in", UTM)
+    content = json.loads((labels := write_corrections(scenes, UTM, False)).read_text())
+    content["description"] = json.dumps({"checked_classes": "car"})
+    labels.write_text(json.dumps(content))
+    for classes in (None, "all", "car,large"):
+        with pytest.raises(InputError, match="checked with --classes car"):
+            skytally.train(scenes, tmp_path / "m", labels=labels, classes=classes)
+    assert _keep_vehicles(read_dataset(scenes, labels=labels), "car").classes == ("car",)

@@ -13,6 +13,7 @@ from skytally.datasets.splits import Ratios, parse_ratios
 from skytally.datasets.write import check_output
 from skytally.errors import InputError
 from skytally.options import (
+    CHIP_IMAGERY,
     ChipOptions,
     DatasetOptions,
     ImageryOptions,
@@ -21,8 +22,6 @@ from skytally.options import (
     check_keywords,
     document_options,
 )
-
-_CHIP_IMAGERY = ("gsd_m", "bands", "mask", "asset")
 
 
 @document_options(DatasetOptions)
@@ -139,8 +138,8 @@ def sample_chips(
     <Dataset chips: 4 images, 0 labels>
 
     Args:
-        scenes: Rasters, folders, globs or STAC items. They are read with `gsd_m`, `bands`, `mask`
-            and `asset`, as `detect` reads them.
+        scenes: Rasters, folders, globs or STAC items. They are read with `gsd_m`, `bands`,
+            `scene_crs`, `mask`, `vendor_masks` and `asset`, as `detect` reads them.
         model_gsd_m: The pixel size that `model` works at, where that is not known of it.
     """
     from skytally.datasets.chips import PreLabeller, write_chips
@@ -148,7 +147,7 @@ def sample_chips(
     from skytally.imagery.sources import list_scenes
     from skytally.pipeline.run import detect_scenes
 
-    imagery = {name: options.pop(name) for name in _CHIP_IMAGERY if name in options}
+    imagery = {name: options.pop(name) for name in CHIP_IMAGERY if name in options}
     check_keywords(options, ChipOptions)
     chips, labeller = ChipOptions.pick(options), None
     sources = list_scenes(scenes, ImageryOptions(**imagery, mosaic=False))

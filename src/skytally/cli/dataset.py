@@ -12,6 +12,7 @@ from skytally.cli.flags import AsJson, OutputFile, OutputFolder, Overwrite, Repo
 from skytally.cli.terminal import print_json, print_rows, print_table, printable
 from skytally.errors import InputError
 from skytally.options import (
+    CHIP_IMAGERY,
     AuditOptions,
     ChipOptions,
     DatasetOptions,
@@ -115,7 +116,7 @@ def tile(
 
 
 @app.command()
-@add_flags(ImageryOptions, only=("gsd_m", "bands", "mask", "asset"))
+@add_flags(ImageryOptions, only=CHIP_IMAGERY)
 @add_flags(ModelOptions, only=("model_gsd_m",))
 @add_flags(ChipOptions)
 def sample(

@@ -52,7 +52,10 @@ def map_classes(dataset: Dataset, class_map: ClassMap) -> Dataset:
     classes = [name for name in dict.fromkeys(entries.values()) if name]
     if not classes:
         raise InputError("The class map keeps no class. Write it as in Car=vehicle,Bus=vehicle.")
-    return relabel(dataset, targets, classes, "its class is not in the class map")
+    target_of = dict(zip(dataset.classes, targets, strict=True))
+    mapped_ids = {number: target_of.get(name, "") for number, name in dataset.categories.items()}
+    mapped = relabel(dataset, targets, classes, "its class is not in the class map")
+    return replace(mapped, mapped_ids=mapped_ids)
 
 
 def relabel(dataset: Dataset, targets: list[str], classes: list[str], cause: str) -> Dataset:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from io import FileIO
 from pathlib import Path
 
 import numpy as np
@@ -96,11 +98,11 @@ def _group_by_content(images: Sequence[ImageInfo], label_counts: Indices) -> lis
         # The blank tiles of unrelated scenes are alike too, and would tie those together.
         if image.path and (label_counts[n] or not _is_tile(ImageInfo(image.path.name)))
     ]
-    paths, file_of = number_items([images[n].path for n in present])
-    groups = [[n for n, path in enumerate(paths) if path.is_file()]]
-    groups = _subdivide(groups, lambda n: paths[n].stat().st_size)
-    groups = _subdivide(groups, lambda n: _read_middle(paths[n]))
-    groups = _subdivide(groups, lambda n: sha256_of(paths[n]))
+    paths, file_of = number_items([str(images[n].path) for n in present])
+    sizes = list(map(_find_size, paths))
+    groups = _subdivide([[n for n, size in enumerate(sizes) if size >= 0]], sizes.__getitem__)
+    groups = _subdivide(groups, lambda n: _read_middle(paths[n], sizes[n]))
+    groups = _subdivide(groups, lambda n: sha256_of(Path(paths[n])))
     same_as = {n: group[0] for group in groups for n in group}
     content = {n: same_as.get(f, f) for n, f in zip(present, file_of.tolist(), strict=True)}
     return _subdivide([present], lambda n: (content[n], images[n].crop))
@@ -110,9 +112,17 @@ def _is_tile(image: ImageInfo) -> bool:
     return origin_of(image).scene != image.name.rpartition(".")[0]
 
 
-def _read_middle(path: Path) -> int:
-    with path.open("rb") as file:
-        file.seek(path.stat().st_size // 2)
+def _find_size(path: str) -> int:
+    """-1 if there is no such file."""
+    try:
+        return os.stat(path).st_size  # noqa: PTH116
+    except OSError:
+        return -1
+
+
+def _read_middle(path: str, size: int) -> int:
+    with FileIO(path) as file:
+        file.seek(size // 2)
         return hash(file.read(4096))
 
 

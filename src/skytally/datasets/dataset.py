@@ -120,6 +120,7 @@ class ImageInfo:
         fields: Whatever else the source says of it, such as `city`.
         crop: For a tile that is not yet written, its part of `path`.
         bands: The file's red, green and blue bands, where they had to be given.
+        stated_crs: Likewise its CRS, as WKT.
     """
 
     name: str
@@ -136,6 +137,7 @@ class ImageInfo:
     fields: Mapping[str, FieldValue] = field(default_factory=dict)
     crop: Crop | None = None
     bands: tuple[int, ...] | None = None
+    stated_crs: str | None = None
 
     @property
     def stem(self) -> str:
@@ -209,6 +211,9 @@ class Dataset:
         format: The format that it was read from.
         dropped: What was left out on the way, by cause.
         category_ids, supercategories: By class name, where the source has them.
+        mapped_ids: After a class map, what became of each of the source's class ids: its class
+            now, or the empty string.
+        labelled_classes: The only classes that were looked for, where the source says so.
         description: How it was made, for the `info` of a COCO file.
         inputs: The label files and folders that it was read from, which no output replaces.
     """
@@ -222,6 +227,8 @@ class Dataset:
     supercategories: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
     inputs: tuple[Path, ...] = ()
+    mapped_ids: Mapping[int, str] = field(default_factory=dict)
+    labelled_classes: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         labels = self.labels if len(self.labels) else self.labels.with_columns(image="")
@@ -341,6 +348,12 @@ class Dataset:
             {key: value for part in parts[::-1] for key, value in part.supercategories.items()},
             inputs=tuple(path for part in parts for path in part.inputs),
         )
+
+    @property
+    def categories(self) -> dict[int, str]:
+        """The classes by their ids, or else by their positions."""
+        by_id = {number: name for name, number in self.category_ids.items()}
+        return by_id or dict(enumerate(self.classes))
 
     def with_images(self, **attributes: Any) -> Dataset:
         """Set attributes of every image: to one value, or to a list with a value for each."""

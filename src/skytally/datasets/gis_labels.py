@@ -23,12 +23,12 @@ from skytally.datasets.dataset import Drop, ImageInfo
 from skytally.datasets.images import USUAL_GSD_M
 from skytally.errors import ImageryError, InputError, list_some
 from skytally.files.image_names import match_image_names, stem_of
+from skytally.files.output import DRIVERS
 from skytally.files.tables import as_text, column_key, parse_numbers
-from skytally.files.vectors import ensure_crs, read_vector
+from skytally.files.vectors import ensure_crs, read_layer_metadata, read_vector
 from skytally.files.vehicles import CLASS_FIELDS, from_geodataframe
 from skytally.options import PathLike
 from skytally.results.record import RECORD_KEY, SceneRecord, VehicleRecord, parse_record
-from skytally.results.vehicles import read_record
 
 if TYPE_CHECKING:
     from skytally.imagery.scene import Scene
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 AREA_CLASSES = ("area", "labelled_area", "labeled_area", "aoi")
 MASK_CLASSES = ("ignore", "mask", "unlabelled", "unlabeled")
+CLASSES_KEY = "checked_classes"
+"""In the notes of corrections to a run that counted only some classes."""
 _TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
 _KNOWN_FIELDS = ("scene", "zone", "split", "labelled_by")
 _MOST_CLASSES = 30
@@ -48,10 +50,12 @@ def read_gis_labels(
 ) -> GisLabels:
     """Read labels in any vector format. With no CRS they are in pixels, unless `on_map`."""
     if isinstance(source, str | os.PathLike):
-        frame, name, record = read_vector(source), str(source), read_record(source)
+        frame, name = read_vector(source), str(source)
+        notes = read_layer_metadata(source) if Path(source).suffix.lower() in DRIVERS else {}
     else:
-        frame, name, text = source, "The labels", source.attrs.get(RECORD_KEY)
-        record = parse_record(text, "the GeoDataFrame") if text else None
+        frame, name, notes = source, "The labels", source.attrs
+    record = parse_record(notes[RECORD_KEY], name) if notes.get(RECORD_KEY) else None
+    classes = tuple(notes[CLASSES_KEY].split(",")) if CLASSES_KEY in notes else None
     has_shape = ~(frame.geometry.isna() | frame.geometry.is_empty)
     dropped = [Drop("labels", "no geometry", int((~has_shape).sum()), Path(name).name)]
     frame = frame[has_shape]
@@ -77,7 +81,7 @@ def read_gis_labels(
         frame["class"] = frame[keys[0]].groupby(names).transform("first")  # `Car` is `car`
     for flag in {"ignore", "point_only", "difficult"} & set(frame):
         frame[flag] = frame[flag].astype(str).str.strip().str.lower().isin(_TRUE_WORDS)
-    return GisLabels(name, frame, record, tuple(dropped))
+    return GisLabels(name, frame, record, tuple(dropped), classes)
 
 
 @dataclass(frozen=True)
@@ -104,12 +108,14 @@ class GisLabels:
     Attributes:
         features: A row per shape, whose `kind` is `vehicle`, `area` or `mask`.
         record: What was searched, if skytally saved the file.
+        classes: The only classes that were checked; None for all.
     """
 
     name: str
     features: gpd.GeoDataFrame
     record: VehicleRecord | None
     dropped: tuple[Drop, ...]
+    classes: tuple[str, ...] | None = None
 
     def in_pixels(self) -> GisLabels | None:
         """With no CRS, if the file says that it is in the pixels of plain images."""
@@ -302,7 +308,9 @@ def _compare_scenes(
     others = [each for each in candidates if each not in named]
     gsd_m = None if image.crs else image.gsd_m or USUAL_GSD_M
     try:
-        with open_scene(str(image.path), gsd_m=gsd_m, bands=image.bands) as scene:
+        with open_scene(
+            str(image.path), gsd_m=gsd_m, bands=image.bands, scene_crs=image.stated_crs
+        ) as scene:
             return [(each, _compare_samples(each, scene)) for each in named + others]
     except ImageryError:
         if named:

@@ -63,13 +63,15 @@ def is_plain_picture(image: ImageInfo) -> bool:
 
 def read_header(image: ImageInfo, *, on_map: bool = False) -> ImageInfo:
     """With the size and the place that its file's header gives. A file that cannot be opened
-    counts as absent. `on_map` looks for a world file beside a PNG or JPEG, too."""
+    counts as absent. `on_map` places any image as a scene is placed, or refuses it likewise."""
     if image.path is None:
         return image
     try:
         if on_map or is_geo_file(image):
-            return _read_raster_header(image, image.path)
+            return _read_raster_header(image, image.path, on_map)
         width, height = _picture_size(image.path)
+    except ImageryError:
+        raise
     except (OSError, SyntaxError, ValueError):
         return replace(image, path=None)
     return replace(image, width=width, height=height)
@@ -92,14 +94,22 @@ def _picture_size(path: Path) -> tuple[int, int]:
         return image.width, image.height
 
 
-def _read_raster_header(image: ImageInfo, path: Path) -> ImageInfo:
+def _read_raster_header(image: ImageInfo, path: Path, on_map: bool = False) -> ImageInfo:
     import rasterio
 
     with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:
         image = replace(image, width=raster.width, height=raster.height)
-        if raster.crs is None or raster.transform.is_identity:
+        crs, transform = raster.crs, raster.transform
+        if transform.is_identity:
             return image
-        image = replace(image, crs=raster.crs.to_string(), transform=tuple(raster.transform)[:6])
+        if on_map:
+            from skytally.imagery.georeferencing import read_grid
+
+            grid = read_grid(str(path), raster, image.stated_crs)
+            crs, transform = grid.crs and rasterio.CRS.from_wkt(grid.crs), grid.transform
+        if crs is None:
+            return image
+        image = replace(image, crs=crs.to_string(), transform=tuple(transform)[:6])
     return replace(image, gsd_m=image.gsd_m or round(float(pixel_sides_m(image).prod() ** 0.5), 4))
 
 
@@ -206,7 +216,7 @@ def _open_raster(image: ImageInfo, path: Path, size: tuple[int, int]) -> Iterato
 
     # `open_scene` would refuse coarse pixels and straighten skewed ones, but labels are in the
     # file's own.
-    with closing(Raster(str(path.absolute()))) as raster:
+    with closing(Raster(str(path.absolute()), in_pixels=True)) as raster:
         raster.bands = choose_bands(raster, image.bands, None)
         grid = raster.grid
         shrink = np.array([grid.width, grid.height]) / size

@@ -50,6 +50,7 @@ def read_dataset(
     labels: PathLike | None = None,
     area: PathLike | None = None,
     class_field: str | None = None,
+    scene_crs: str | None = None,
     image_size: tuple[int, int] | None = None,
     gsd_m: float | None = None,
     bands: str | Sequence[int] | None = None,
@@ -69,6 +70,7 @@ def read_dataset(
         area: For GeoTIFFs, a vector file round the ground that was labelled, or `near-labels`
             for just the ground within 8 m of a label. The rest is masked out.
         class_field: The field of `labels` that holds the class, if it has no usual name.
+        scene_crs: The CRS of the images under `labels`, if they state none or only name one.
         image_size: The width and height of images that are absent.
         gsd_m: The pixel size of images that do not state theirs.
         bands: The red, green and blue bands of GeoTIFFs, from 1.
@@ -76,7 +78,9 @@ def read_dataset(
         warn: Whether to give a `DataWarning` if anything is dropped; `dropped` lists it anyway.
     """
     if isinstance(source, Dataset):
-        if any(given is not None for given in (format, images, labels, area, class_field)):
+        if any(
+            given is not None for given in (format, images, labels, area, class_field, scene_crs)
+        ):
             raise InputError(
                 f"{source.name} is read already. Give format, images, labels and area with a path."
             )
@@ -84,10 +88,15 @@ def read_dataset(
     files = replace(
         open_source(source, images, labels, area, image_size, gsd_m, bands), class_field=class_field
     )
+    if scene_crs:
+        from skytally.imagery.georeferencing import parse_crs
+
+        files = replace(files, scene_crs=parse_crs(scene_crs))
     name = (format or recognise_format(files)).lower().removesuffix("-obb")
     if name not in FORMATS:
         raise InputError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
-    for flag, value in (("--area", area), ("--labels", labels), ("--class-field", class_field)):
+    flags = "--area", "--labels", "--class-field", "--scene-crs"
+    for flag, value in zip(flags, (area, labels, class_field, scene_crs), strict=True):
         if value and name != "gis":
             raise InputError(f"{flag} is for GIS labels, and {source} is {name}. Leave it out.")
     dataset = read_format(files, name)
@@ -110,6 +119,7 @@ def read_source(source: PathLike | Dataset, options: DatasetOptions) -> Dataset:
         labels=options.labels,
         area=options.area,
         class_field=options.class_field,
+        scene_crs=options.scene_crs,
         image_size=parse_size(size) if isinstance(size, str) else size,
         gsd_m=options.source_gsd_m,
         bands=options.bands,

@@ -67,6 +67,7 @@ class DatasetFiles:
     gsd_m: float | None = None
     bands: tuple[int, ...] | None = None
     class_field: str | None = None
+    scene_crs: str | None = None
     stubs: set[Path] = field(default_factory=set, compare=False)
 
     @cached_property
@@ -76,11 +77,7 @@ class DatasetFiles:
     @cached_property
     def root(self) -> Path:
         """The dataset's top folder, which is further up where `path` names just its labels."""
-        folder = self.folder.absolute()
-        for candidate in (folder, folder.parent):
-            if _LABEL_FOLDER.fullmatch(candidate.name):
-                return candidate.parent
-        return folder
+        return _find_root(self.folder.absolute())
 
     @property
     def name(self) -> str:
@@ -127,6 +124,8 @@ class DatasetFiles:
         alone, as exports name folders that are gone. A file that could be several is none of them.
         """
         tops = [self.images.absolute()] if self.images else [listed_in.parent, self.root]
+        if not self.images and (own := _find_root(listed_in.parent)).is_relative_to(self.root):
+            tops.insert(1, own)  # it may be one of several exports in a folder
         inner = [f.format(s) for s in subsets if s for f in ("images/{}", "{}", "{}/images")]
         follow = _make_path_follower()
         places = (follow(top, name) for top in tops for name in (*inner, *_IMAGE_FOLDERS))
@@ -207,6 +206,13 @@ class DatasetFiles:
             f"{named_in} names {name!r}, a path that leaves the dataset. "
             "Pass --images FOLDER to look images up there by file name alone."
         )
+
+
+def _find_root(folder: Path) -> Path:
+    if _LABEL_FOLDER.fullmatch(folder.name):
+        return folder.parent
+    is_split = _LABEL_FOLDER.fullmatch(folder.parent.name) and not (folder / "images").is_dir()
+    return folder.parent.parent if is_split else folder
 
 
 def _make_path_follower() -> Callable[[Path, str], Path | None]:

@@ -70,7 +70,8 @@ def _choose_deal(
     pairs, centres = _find_overlaps(images)
     copies = number_copies(images, label_counts)
     linked = number_connected(copies.max() + 1, copies[pairs])[copies] if pairs.size else copies
-    groups = rows_of_groups(linked)
+    is_apart = linked.max() + 1 == len(images)
+    groups = list(np.argsort(linked)[:, None]) if is_apart else rows_of_groups(linked)
     tried = []
     for attempt in range(2 * _TRIES if pairs.size else _TRIES):
         shuffled = [groups[index] for index in rng.permutation(len(groups))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -40,7 +41,7 @@ class Origin(NamedTuple):
 def origin_of(image: ImageInfo) -> Origin:
     """Read from the image's name: `SCENE_x0_y0_x1_y1`, as skytally and SAHI name tiles, or
     `SCENE__rate__x0___y0`, as DOTA's kit does. Any other image is its own scene."""
-    stem = image.name.removesuffix(PurePosixPath(image.name).suffix)
+    stem = posixpath.splitext(image.name)[0]
     if match := _WINDOW_NAME.fullmatch(stem):
         x0, y0, x1, y1 = map(int, match.groups()[1:])
         if x1 > x0 and y1 > y0:

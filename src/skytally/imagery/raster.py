@@ -16,6 +16,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 import cv2
 import numpy as np
 import rasterio
+from affine import Affine
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.env import get_gdal_config, set_gdal_config
@@ -32,7 +33,7 @@ from skytally.imagery.addresses import (
     strip_gdal_options,
 )
 from skytally.imagery.georeferencing import find_prj, read_grid
-from skytally.imagery.grid import Mask, PixelBlock, Rect, both_valid, sample_rects
+from skytally.imagery.grid import Grid, Mask, PixelBlock, Rect, both_valid, sample_rects
 from skytally.runtime import usable_cores
 
 T = TypeVar("T")
@@ -298,13 +299,18 @@ class Raster:
 
     Args:
         crs: As WKT, for a file that has none, or only the name of one.
+        in_pixels: Leave its georeferencing unread.
 
     Attributes:
         bands: The bands that `read` gives, counted from 1. At first, all that are not a mask.
     """
 
     def __init__(
-        self, source: str | DatasetReaderBase, crs: str | None = None, renew: Renew | None = None
+        self,
+        source: str | DatasetReaderBase,
+        crs: str | None = None,
+        renew: Renew | None = None,
+        in_pixels: bool = False,
     ) -> None:
         self._lock = threading.Lock()
         self._file = RasterFile(source, renew)
@@ -313,7 +319,11 @@ class Raster:
             parts = ", ".join(self.dataset.subdatasets[:3])
             remedy = f"Name one of its parts: {parts}" if parts else "Give optical imagery."
             raise ImageryError(f"{self.href} has no bands of brightness. {remedy}")
-        self.grid = read_grid(self.href, self.dataset, crs)
+        self.grid = (
+            Grid(self.dataset.width, self.dataset.height, Affine.identity(), None)
+            if in_pixels
+            else read_grid(self.href, self.dataset, crs)
+        )
         if prj := find_prj(self.href, self.dataset):
             self._file.files = [*self._file.files, stored_file(prj)]
         flags = self._file.attempt(lambda: self.dataset.mask_flag_enums[0])

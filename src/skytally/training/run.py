@@ -92,7 +92,10 @@ def _read_train_and_val(
     """A `test` split is never used. Nor, beside a `train` split, are labelled images in no split:
     they may be a test set that lost its name."""
     pixels: dict[str, Any] = {"gsd_m": options.gsd_m, "bands": options.bands}
-    files = {key: getattr(options, key) for key in ("images", "labels", "area", "class_field")}
+    files = {
+        key: getattr(options, key)
+        for key in ("images", "labels", "area", "class_field", "scene_crs")
+    }
     warn_shared_copies(whole := read_dataset(source, **files, **pixels))
     split = np.array([image.split for image in whole.images])
     held_out = np.isin(split, ["val", "test"])
@@ -112,6 +115,14 @@ def _read_train_and_val(
 
 
 def _keep_vehicles(dataset: Dataset, classes: str | Sequence[str] | None) -> Dataset:
+    if (checked := dataset.labelled_classes) is not None and (
+        not classes or set(counted_classes(dataset.classes, classes, dataset.name)) - set(checked)
+    ):
+        raise InputError(
+            f"The labels of {dataset.name} were checked with --classes {','.join(checked)}, so "
+            "other vehicles would be taught as empty ground. To learn only those classes, pass "
+            "them with --classes. Otherwise, count without that flag and check again."
+        )
     if not len(dataset.labels):
         return dataset
     kept = counted_classes(dataset.classes, classes, dataset.name)

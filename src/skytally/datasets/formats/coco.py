@@ -72,6 +72,15 @@ class CocoAnnotation(msgspec.Struct, gc=False):
     category_name: Any = None
 
 
+class PlainResult(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """A prediction with only COCO's own keys, which is quicker to read."""
+
+    image_id: Any
+    category_id: Any
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
 class CocoFile(msgspec.Struct):
     images: Any = None
     categories: Any = None
@@ -99,7 +108,7 @@ def read_column(entries: Sequence[CocoAnnotation], name: str) -> list[Any]:
 
 def is_given(entries: Sequence[CocoAnnotation], name: str) -> bool:
     """Whether any entry has a value there that is not empty, false or 0."""
-    return any(map(attrgetter(name), entries))
+    return bool(entries) and hasattr(entries[0], name) and any(map(attrgetter(name), entries))
 
 
 def read_numbers(entries: Sequence[CocoAnnotation], name: str) -> Floats:

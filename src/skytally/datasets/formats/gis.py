@@ -72,7 +72,9 @@ def read(source: DatasetFiles) -> Dataset:
         dataset = dataset.with_images(transform=None)
     labels = dataset.labels.with_classes(sorted(set(dataset.labels.class_name)) or ["vehicle"])
     inputs = tuple(filter(None, [*images_of, area_file]))
-    return replace(dataset, labels=labels, format="gis", inputs=inputs)
+    limits = [own for path in images_of if (own := read_labels(path).classes) is not None]
+    checked = tuple(c for c in limits[0] if all(c in own for own in limits)) if limits else None
+    return replace(dataset, labels=labels, format="gis", inputs=inputs, labelled_classes=checked)
 
 
 def _read_labels(path: Path, source: DatasetFiles, on_map: bool) -> GisLabels:
@@ -90,7 +92,7 @@ def _read_labels(path: Path, source: DatasetFiles, on_map: bool) -> GisLabels:
 def _not_on_map(source: DatasetFiles) -> InputError:
     return InputError(
         f"{source.images or source.path} has no image with a place on the map, which labels "
-        "from a GIS need. Name GeoTIFFs with --images."
+        "from a GIS need. Name GeoTIFFs with --images, or state their CRS with --scene-crs."
     )
 
 
@@ -106,7 +108,8 @@ def _find_images(source: DatasetFiles) -> tuple[list[ImageInfo], list[str]]:
     for path in paths:
         name = str(source.relative(path)) if repeats else path.name
         image = ImageInfo(name, path=path, split=source.split_of(path), gsd_m=source.gsd_m)
-        images.append(read_header(replace(image, bands=source.bands), on_map=True))
+        image = replace(image, bands=source.bands, stated_crs=source.scene_crs)
+        images.append(read_header(image, on_map=True))
     usable = [image for image in images if image.crs]
     if not usable and source.labels:
         usable = [replace(image, transform=_IN_PLACE) for image in images if image.path]

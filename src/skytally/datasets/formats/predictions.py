@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from skytally.boxes import Detections
@@ -15,7 +18,9 @@ from skytally.datasets.dataset import ImageInfo
 from skytally.datasets.formats.coco import (
     CocoAnnotation,
     CocoFile,
+    PlainResult,
     find_angles,
+    is_given,
     list_categories,
     read_boxes,
     read_column,
@@ -24,6 +29,7 @@ from skytally.datasets.formats.coco import (
     read_outlines,
 )
 from skytally.datasets.source import (
+    MAX_LABEL_FILE_MB,
     load_json,
     read_class_list,
     read_text,
@@ -32,7 +38,9 @@ from skytally.datasets.source import (
 )
 from skytally.errors import InputError
 from skytally.files.image_names import match_image_names
+from skytally.files.inputs import check_size
 from skytally.options import PathLike
+from skytally.runtime import pause_garbage_collector
 
 _ROUNDING_PX = 0.02
 _TEXT_FILES = "*.[tT][xX][tT]"
@@ -56,6 +64,7 @@ def read_predictions(
     categories: Mapping[int, str] | None = None,
     *,
     is_yolo: bool = False,
+    mapped_ids: Mapping[int, str] | None = None,
 ) -> Detections:
     """COCO results or YOLO text as boxes in pixels, in file order, with an `image` column.
 
@@ -64,12 +73,15 @@ def read_predictions(
         pictures: The images. A prediction for any other is an error.
         categories: Class names by COCO id. YOLO's class numbers count through them in order.
         is_yolo: The `categories` are a YOLO dataset's classes, so they state no COCO ids.
+        mapped_ids: As in `Dataset`. The file's ids may be these, or those of `categories`.
     """
-    saved = read_pixel_predictions(Path(path), categories, is_yolo=is_yolo)
+    saved = read_pixel_predictions(Path(path), categories, is_yolo=is_yolo, mapped_ids=mapped_ids)
     known = {str(picture.id): picture for picture in pictures if picture.id is not None}
     known = known if saved.by_id else {}
     unknown = [image for image in saved.images if image not in known]
-    positions = match_image_names(unknown, [each.name for each in pictures], path)
+    positions = (
+        match_image_names(unknown, [each.name for each in pictures], path) if unknown else []
+    )
     for image, position in zip(unknown, positions, strict=True):
         if position is None:
             raise InputError(f"{path} has predictions for the image {image}, which is not known.")
@@ -77,7 +89,8 @@ def read_predictions(
     parts = [known[image] for image in saved.images]
     names = np.array([picture.name for picture in parts], object)
     sizes = np.reshape([(picture.width, picture.height) for picture in parts], (-1, 2))
-    return saved.in_pixels(slice(None), sizes[saved.image]).with_columns(image=names[saved.image])
+    found = saved.in_pixels(slice(None), sizes[saved.image]).with_columns(image=names[saved.image])
+    return found.with_classes([name for name in found.classes if name])
 
 
 @dataclass(frozen=True)
@@ -103,12 +116,13 @@ def read_pixel_predictions(
     categories: Mapping[int, str] | None,
     index: Path | None = None,
     is_yolo: bool = False,
+    mapped_ids: Mapping[int, str] | None = None,
 ) -> PixelPredictions:
     with refuse_malformed(path, "a file of COCO or YOLO predictions"):
         if path.suffix.lower() == ".json":
-            saved = _read_coco(path, categories, index, is_yolo)
+            saved = _read_coco(path, categories or {}, mapped_ids or {}, index, is_yolo)
         else:
-            saved = _read_yolo(path, [name for _, name in sorted((categories or {}).items())])
+            saved = _read_yolo(path, categories or {}, mapped_ids or {})
     score = saved.found.score
     if not (np.isfinite(saved.found.corners).all() and ((score >= 0) & (score <= 1)).all()):
         raise InputError(f"{path} has a box that is not a number, or a score outside 0 to 1.")
@@ -116,9 +130,13 @@ def read_pixel_predictions(
 
 
 def _read_coco(
-    path: Path, categories: Mapping[int, str] | None, index: Path | None, is_yolo: bool
+    path: Path,
+    categories: Mapping[int, str],
+    mapped_ids: Mapping[int, str],
+    index: Path | None,
+    is_yolo: bool,
 ) -> PixelPredictions:
-    content = load_json(path, list[CocoAnnotation] | CocoFile)
+    content = _load_results(path)
     rows = content if isinstance(content, list) else content.annotations
     if rows is None:
         raise KeyError("annotations")
@@ -128,13 +146,14 @@ def _read_coco(
     for key, values in (("category_id", kinds), ("image_id", images)):
         if "None" in values:
             raise KeyError(key)
-    categories = stated or categories or {}
+    categories, mapped_ids = (stated, {}) if stated else (categories, mapped_ids)
     file_names = _read_file_names(rows)
     if own := _read_class_names(rows, categories):
         kinds, kind = own
         names = dict(zip(kinds, kinds, strict=True))
     else:
-        names = _name_categories(path, kinds, categories, bool(file_names), is_yolo and not stated)
+        name_by = partial(_name_categories, path, kinds, bool(file_names), is_yolo and not stated)
+        names = _choose_numbering(path, kinds, name_by, categories, mapped_ids)
     found = _coco_boxes(path, rows, kind, [names.get(key, key) for key in kinds])
     known = [*categories.values(), *names.values()]
     found = found.with_classes(list(dict.fromkeys(known)) or sorted(kinds) or ["vehicle"])
@@ -145,10 +164,17 @@ def _read_coco(
     return PixelPredictions(found, named, image, by_id=not files, listed=list(files.values()))
 
 
+def _load_results(path: Path) -> Any:
+    check_size(path, MAX_LABEL_FILE_MB)
+    with suppress(msgspec.DecodeError, UnicodeError), pause_garbage_collector():
+        return msgspec.json.decode(path.read_bytes(), type=list[PlainResult])
+    return load_json(path, list[CocoAnnotation] | CocoFile)
+
+
 def _read_file_names(rows: list[CocoAnnotation]) -> tuple[list[str], Indices] | None:
     """The images, if each id is only made from a `file_name`. So Ultralytics has it: `007.png`
     gets the id 7, whatever id the labels give to it."""
-    if not rows or not rows[0].file_name:
+    if not is_given(rows[:1], "file_name"):
         return None
     names, position = number_items(read_column(rows, "file_name"))
     for name, first in zip(names, np.unique(position, return_index=True)[1], strict=True):
@@ -163,7 +189,7 @@ def _read_class_names(
 ) -> tuple[list[str], Indices] | None:
     """The classes by `category_name`. SAHI's names are the model's, even where its ids have been
     changed to the labels'; that is taken to be so if the labels have none of the names."""
-    if not rows or not rows[0].category_name:
+    if not is_given(rows[:1], "category_name"):
         return None
     names, position = read_ids(rows, "category_name")
     is_shared = set(map(str.casefold, names)) & set(map(str.casefold, categories.values()))
@@ -171,8 +197,35 @@ def _read_class_names(
     return (names, position) if is_usable and not all(map(str.isdecimal, names)) else None
 
 
+def _choose_numbering(
+    path: Path,
+    ids: list[str],
+    name_by: Callable[[Mapping[int, str]], dict[str, str]],
+    categories: Mapping[int, str],
+    mapped_ids: Mapping[int, str],
+) -> dict[str, str]:
+    """The class of each id. A model may have learnt the classes from before a class map or after
+    it, so the numbering that fits is taken. `name_by` refuses one that does not."""
+    before: dict[str, str] = {}
+    with suppress(InputError):
+        before = name_by(mapped_ids) if mapped_ids else {}
+    if not any(map(before.get, ids)):
+        return name_by(categories)
+    try:
+        after = name_by(categories)
+    except InputError:
+        return before
+    if key := next((key for key in ids if before[key] != after[key]), None):
+        raise InputError(
+            f"The class {key} of {path} is {after[key]!r} if it counts the classes after "
+            f"--class-map, and {before[key] or 'left out'!r} if before. Name the classes: as "
+            "`category_name` in COCO results, or in a classes.txt beside YOLO text."
+        )
+    return after
+
+
 def _name_categories(
-    path: Path, ids: list[str], categories: Mapping[int, str], by_ultralytics: bool, is_yolo: bool
+    path: Path, ids: list[str], by_ultralytics: bool, is_yolo: bool, categories: Mapping[int, str]
 ) -> dict[str, str]:
     """The class of each id. Ultralytics counts through the classes from 1, whatever their ids."""
     if not categories:
@@ -212,24 +265,35 @@ def _coco_boxes(path: Path, rows: list[CocoAnnotation], kind: Any, names: list[s
     return replace(found, corners=np.where(differs, Detections.from_xyxy(xyxy).corners, corners))
 
 
-def _read_yolo(path: Path, names: list[str]) -> PixelPredictions:
+def _read_yolo(
+    path: Path, categories: Mapping[int, str], mapped_ids: Mapping[int, str]
+) -> PixelPredictions:
     nested = sorted(path.glob(f"labels/**/{_TEXT_FILES}"))
     texts = [path] if path.is_file() else nested or sorted(path.glob(_TEXT_FILES))
     files = [f for f in texts if f.name.lower() not in _NAME_FILES and not f.name.startswith("._")]
     if not path.exists() or not texts:
         raise InputError(f"{path} holds no model, and no YOLO .txt predictions.")
     for listing in (file for file in texts if file.name.lower() in _NAME_FILES):
-        names = read_class_list(listing)
+        categories, mapped_ids = dict(enumerate(read_class_list(listing))), {}
     tables = [_yolo_rows(file) for file in files]
     rows = np.concatenate([np.zeros((0, 10)), *tables])
     kind, corners, score = rows[:, 0].astype(int), rows[:, 1:9], rows[:, 9]
-    if names and len(kind) and kind.max() >= len(names):
-        raise InputError(f"{path} has the class number {kind.max()}, for the classes {names}.")
-    if not names:
+
+    def name_by(classes: Mapping[int, str]) -> dict[str, str]:
+        names = [name for _, name in sorted(classes.items())]
+        if len(kind) and kind.max() >= len(names):
+            raise InputError(f"{path} has the class number {kind.max()}, for the classes {names}.")
+        return {str(number): name for number, name in enumerate(names)}
+
+    if categories:
+        used = list(map(str, np.unique(kind)))
+        names = list(_choose_numbering(path, used, name_by, categories, mapped_ids).values())
+    else:
         seen, kind = np.unique(kind, return_inverse=True)
         names = ["vehicle"] if set(seen) <= {0} else list(map(str, seen))
     image = np.repeat(np.arange(len(files)), list(map(len, tables)))
     found = Detections.from_corners(corners, score, kind, names)
+    found = found.with_classes(list(dict.fromkeys(names)))
     return PixelPredictions(found, [file.name for file in files], image, normalised=True)
 
 

@@ -33,11 +33,15 @@ _LARGEST_SHARE = 2
 
 
 def read(source: DatasetFiles) -> Dataset:
-    config_file = next(iter(_find_configs(source)), None)
+    configs = _find_configs(source)
+    config_file = next(iter(configs), None)
     config = _read_config(config_file) if config_file else {}
     if config_file and source.path.is_file():
         source = replace(source, path=_dataset_root(config_file, config))
     names = _class_names(source, config)
+    if apart := [path for path in configs if configs[0].parent not in path.parents]:
+        others = {path: _class_names(source, _read_config(path)) for path in apart}
+        names = _unite_names({configs[0]: names} | others)
     splits = _read_splits(source, config, config_file) if config_file else {}
     collector = Collector(source, "yolo", list(names.values()))
     claimed = set()
@@ -103,13 +107,29 @@ def _class_names(source: DatasetFiles, config: dict[str, Any]) -> dict[int, str]
             path for path in source.files(".txt", ".names") if path.name.lower() in _NAME_FILES
         ]
         files += [source.root / name for name in _NAME_FILES if (source.root / name).is_file()]
-        files = list(filter(_lists_names, files))
-        names = read_class_list(files[0]) if files else []
+        lists = {path: read_class_list(path) for path in filter(_lists_names, files)}
+        # Where a folder has two such files, the first is its list.
+        firsts = {path.parent: path for path in reversed(lists)}.values()
+        names = _unite_names({path: dict(enumerate(lists[path])) for path in firsts})
     try:
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         return dict(sorted((int(number), name.strip()) for number, name in pairs))
     except (AttributeError, ValueError) as error:
         raise InputError(f"{source.path}: `names` must list one name per class.") from error
+
+
+def _unite_names(names_in: dict[Path, dict[int, str]]) -> dict[int, str]:
+    """A folder may hold several exports. They are refused if they number a class differently."""
+    first: dict[int, tuple[Path, str]] = {}
+    for path, names in names_in.items():
+        for number, name in names.items():
+            other, known = first.setdefault(number, (path, name))
+            if known.casefold() != name.casefold():
+                raise InputError(
+                    f"Class {number} is {known!r} in {other} and {name!r} in {path}. Name one "
+                    "dataset at a time."
+                )
+    return {number: name for number, (_, name) in sorted(first.items())}
 
 
 def _read_splits(
