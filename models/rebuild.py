@@ -6,7 +6,7 @@ same command resumes there. Needs `../shared` and the `train` extra.
 """
 
 import argparse
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from skytally.detectors.builtin.detector import on_torch
 from skytally.detectors.builtin.model import METADATA_KEY, SHIPPED
 from skytally.detectors.builtin.network import load_network, read_info, save_network
 from skytally.detectors.engine import draw_patch
-from skytally.evaluation.calibration import SHIPPED_CALIBRATIONS
+from skytally.evaluation.calibration import SHIPPED_CALIBRATIONS, Interval, Margin
 
 LICENCES = {
     "builtin": "for research only, as part of the training data is",
@@ -43,6 +43,8 @@ STAGES = {
 }
 SHARE_OF_START = 0.35
 LONE_PENALTY = 1.0
+TOWN_VEHICLES_PER_KM2 = 500
+LOTS_BEYOND_EACH_END = 0.025
 
 
 def train_stage(folder: Path, init: Path | str, finder: Path, device: str) -> Path:
@@ -77,12 +79,40 @@ def find_sure_ground(scenes: Any, labels: gpd.GeoDataFrame, **options: Any) -> t
 
 
 def fit_threshold(model: Path, scenes: Path, labels: gpd.GeoDataFrame) -> float:
-    """The score at which as many vehicles are found as were labelled."""
+    """The score at which as many vehicles are found as were labelled, in a town.
+
+    The checked squares are the fullest ground, so a find on an empty sheet stands for many.
+    """
     usual = [path for path in sorted(scenes.glob("*.tif")) if not path.name.startswith("hard")]
     found, sure = find_sure_ground(usual, labels, model=model, conf=0.1)
-    ground = gpd.GeoSeries([skytally.open_scene(path).footprint for path in usual]).union_all()
-    true = (labels.within(ground) & ~labels["unsure"]).sum()
-    return round(float(np.sort(found["score"][sure])[-true]), 2)
+    ground = gpd.GeoSeries({path.stem: skytally.open_scene(path).footprint for path in usual})
+    true = (labels.within(ground.union_all()) & ~labels["unsure"]).sum()
+    km2 = ground.area.groupby(ground.index.str.startswith("empty")).sum() / 1e6
+    empty_weight = (true / TOWN_VEHICLES_PER_KM2 - km2[False]) / km2[True]
+    found = found[sure].sort_values("score", ascending=False)
+    counted = np.where(found["scene"].str.startswith("empty"), empty_weight, 1).cumsum()
+    return round(float(found["score"].iloc[np.searchsorted(counted, true)]), 2)
+
+
+def widen_for_lots(calibration: Any, scenes: Path, lots: gpd.GeoDataFrame, **options: Any) -> Any:
+    """Scale each margin up until few lots lie beyond it. Lots are fuller than the zones that
+    the intervals were fitted to, and their vehicles err together."""
+    table = skytally.count(scenes, lots, calibration=calibration, **options).table
+    columns = table[["reference", "count", "count_low", "count_high"]].dropna().astype(float)
+    true, count, low, high = columns.to_numpy().T
+    # Half a vehicle is what rounding may have taken from a margin.
+    needed = (count - true) / (count - low + 0.5), (true - count) / (high - count + 0.5)
+    below, above = np.maximum(np.quantile(needed, 1 - LOTS_BEYOND_EACH_END, axis=1), 1)
+    print(f"Margins widened by {below:.2f} and {above:.2f}")
+
+    def widen(interval: Interval) -> Interval:
+        margins = np.round(
+            [astuple(interval.below), astuple(interval.above)] * np.c_[[below, above]], 4
+        )
+        return replace(interval, below=Margin(*margins[0]), above=Margin(*margins[1]))
+
+    by_class = {name: widen(each) for name, each in calibration.by_class.items()}
+    return replace(calibration, interval=widen(calibration.interval), by_class=by_class)
 
 
 def copy_model(model: Path, path: Path, **changes: Any) -> None:
@@ -109,8 +139,9 @@ def ship(name: str, model: Path, scenes: Path) -> None:
         truth = pd.concat([labels[~labels["unsure"]], found[~sure]], ignore_index=True)
         truth = truth[["class", "geometry"]]
         fitted = skytally.calibrate(scenes, lots, truth=truth, model=name, quality=quality)
-        fitted.save(SHIPPED_CALIBRATIONS / f"{name}-{quality}.json", overwrite=True)
         print(fitted)
+        widened = widen_for_lots(fitted.calibration, scenes, lots, model=name, quality=quality)
+        (SHIPPED_CALIBRATIONS / f"{name}-{quality}.json").write_text(widened.to_json())
 
 
 def rebuild(name: str, start: Path, work: Path, device: str) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -170,7 +171,7 @@ def fit_to_labels(
         return interval, {}, checks
     random = np.random.default_rng(seed)
     each = min(_ZONES_PER_SCENE, _MOST_CUT_ZONES // len(scenes) + 1)
-    cut = _count_cut_zones(scenes, truth, lambda *ground: cut_zones(*ground, each, random))
+    cut = _count_cut_zones(scenes, truth, partial(cut_zones, zones=each, random=random))
     tests = {"cut zones": cut}
     tests |= {f"cut zones that count {k}": cut[cut["count"].between(*v)] for k, v in _SIZES.items()}
     tests |= {} if given is None else {"the zones given": given}
