@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import takewhile
@@ -90,7 +90,12 @@ class DatasetFiles:
 
     def files(self, *suffixes: str) -> list[Path]:
         """The files with these endings: `path` itself, or those anywhere under it."""
-        return ending_in([self.path.absolute()] if self.path.is_file() else self._listing, suffixes)
+        return [path for path, name in self._lower_names if name.endswith(suffixes)]
+
+    @cached_property
+    def _lower_names(self) -> list[tuple[Path, str]]:
+        paths = [self.path.absolute()] if self.path.is_file() else self._listing
+        return [(path, path.name.lower()) for path in paths]
 
     def files_beside(self, *suffixes: str) -> list[Path]:
         """The files with these endings in the same folder as the file `path`."""
@@ -225,7 +230,8 @@ def _make_path_follower() -> Callable[[Path, str], Path | None]:
 
     def follow(folder: Path, name: str) -> Path | None:
         for part in (part for part in name.split("/") if part not in ("", ".")):
-            if not (spelled := entries(folder).get(part) or entries(folder).get(part.lower())):
+            names = entries(folder)
+            if not (spelled := names.get(part) or names.get(part.lower())):
                 return None
             folder = folder / spelled
         return folder
@@ -293,10 +299,14 @@ def _decode(content: bytes) -> str:
 
 
 @pause_garbage_collector()
-def load_json(path: Path, kind: type[T] | Any = Any) -> T | Any:
-    """Parse a file into the msgspec type `kind`. Raises ValueError where it does not fit."""
+def load_json(path: Path, kind: type[T] | Any = Any, quicker: Any = None) -> T | Any:
+    """Parse a file into the msgspec type `kind`. Raises ValueError where it does not fit.
+    `quicker` is a narrower type that is tried first."""
     check_size(path, MAX_LABEL_FILE_MB)
     content = path.read_bytes()
+    if quicker:
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            return msgspec.json.decode(content, type=quicker)
     try:
         try:
             return msgspec.json.decode(content, type=kind, strict=False)

@@ -163,9 +163,10 @@ def _name_as_labels(found: Detections, truth: GroundTruth) -> Detections:
 
 def _read_pixel_file(path: Path, truth: GroundTruth, images: Sequence[ImageInfo]) -> Detections:
     if dataset := truth.dataset:
-        ids = dataset.category_ids or {name: k for k, name in enumerate(dataset.classes)}
-        categories = {k: name for name, k in ids.items()}
-        found = read_predictions(path, images, categories, is_yolo=dataset.format == "yolo")
+        is_yolo, mapped_ids = dataset.format == "yolo", dataset.mapped_ids
+        found = read_predictions(
+            path, images, dataset.categories, is_yolo=is_yolo, mapped_ids=mapped_ids
+        )
         return found[np.argsort(image_positions(found, images), kind="stable")]
     if not images:
         raise InputError(

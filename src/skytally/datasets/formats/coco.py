@@ -48,8 +48,8 @@ UNKNOWN_ANGLE = "an angle whose unit and centre are unknown, so its boxes stay l
 _NO_BOX = (np.nan,) * 4
 
 
-class CocoAnnotation(msgspec.Struct, gc=False):
-    """A label or a prediction."""
+class PlainAnnotation(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """A label or a prediction with only COCO's own keys, which is quicker to read."""
 
     image_id: Any = None
     category_id: Any = None
@@ -59,6 +59,11 @@ class CocoAnnotation(msgspec.Struct, gc=False):
     iscrowd: Any = None
     segmentation: Any = None
     id: Any = None
+
+
+class CocoAnnotation(PlainAnnotation, gc=False, forbid_unknown_fields=False):
+    """One with the keys that tools add. Ask `is_given` before reading those."""
+
     poly: Any = None
     oriented: Any = None
     point_only: Any = None
@@ -72,19 +77,14 @@ class CocoAnnotation(msgspec.Struct, gc=False):
     category_name: Any = None
 
 
-class PlainResult(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """A prediction with only COCO's own keys, which is quicker to read."""
-
-    image_id: Any
-    category_id: Any
-    bbox: tuple[float, float, float, float]
-    score: float
-
-
 class CocoFile(msgspec.Struct):
     images: Any = None
     categories: Any = None
     annotations: list[CocoAnnotation] | None = None
+
+
+class _PlainFile(CocoFile):
+    annotations: list[PlainAnnotation] | None = None  # type: ignore[assignment]
 
 
 def _mend_numbers(plain: dict[str, Any]) -> CocoFile:
@@ -187,7 +187,7 @@ def _read_file(source: DatasetFiles, path: Path) -> Dataset | None:
 
 def _load_file(path: Path) -> CocoFile | None:
     try:
-        content = load_json(path, CocoFile | list[Any])
+        content = load_json(path, CocoFile | list[Any], quicker=_PlainFile)
     except InputError:
         raise
     except ValueError:
@@ -309,7 +309,9 @@ def read_outlines(entries: list[CocoAnnotation], xyxy: Floats) -> tuple[Floats, 
     if is_given(entries, "segmentation") or is_given(entries, "poly"):
         rows, quads = [], []
         for row, entry in enumerate(entries):
-            if (parts := entry.poly or entry.segmentation) and isinstance(parts, list):
+            if (parts := getattr(entry, "poly", None) or entry.segmentation) and isinstance(
+                parts, list
+            ):
                 ring = parts[0] if isinstance(parts[0], list) else parts
                 if (quad := as_four_corners(ring)) and (ring is parts or len(parts) == 1):
                     rows.append(row)

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from skytally.boxes import Detections
@@ -18,7 +17,7 @@ from skytally.datasets.dataset import ImageInfo
 from skytally.datasets.formats.coco import (
     CocoAnnotation,
     CocoFile,
-    PlainResult,
+    PlainAnnotation,
     find_angles,
     is_given,
     list_categories,
@@ -29,7 +28,6 @@ from skytally.datasets.formats.coco import (
     read_outlines,
 )
 from skytally.datasets.source import (
-    MAX_LABEL_FILE_MB,
     load_json,
     read_class_list,
     read_text,
@@ -38,9 +36,7 @@ from skytally.datasets.source import (
 )
 from skytally.errors import InputError
 from skytally.files.image_names import match_image_names
-from skytally.files.inputs import check_size
 from skytally.options import PathLike
-from skytally.runtime import pause_garbage_collector
 
 _ROUNDING_PX = 0.02
 _TEXT_FILES = "*.[tT][xX][tT]"
@@ -136,7 +132,7 @@ def _read_coco(
     index: Path | None,
     is_yolo: bool,
 ) -> PixelPredictions:
-    content = _load_results(path)
+    content = load_json(path, list[CocoAnnotation] | CocoFile, quicker=list[PlainAnnotation])
     rows = content if isinstance(content, list) else content.annotations
     if rows is None:
         raise KeyError("annotations")
@@ -162,13 +158,6 @@ def _read_coco(
         return PixelPredictions(found, *file_names, listed=list(files.values()))
     named = [files.get(key, key) for key in images]
     return PixelPredictions(found, named, image, by_id=not files, listed=list(files.values()))
-
-
-def _load_results(path: Path) -> Any:
-    check_size(path, MAX_LABEL_FILE_MB)
-    with suppress(msgspec.DecodeError, UnicodeError), pause_garbage_collector():
-        return msgspec.json.decode(path.read_bytes(), type=list[PlainResult])
-    return load_json(path, list[CocoAnnotation] | CocoFile)
 
 
 def _read_file_names(rows: list[CocoAnnotation]) -> tuple[list[str], Indices] | None:
@@ -218,8 +207,8 @@ def _choose_numbering(
     if key := next((key for key in ids if before[key] != after[key]), None):
         raise InputError(
             f"The class {key} of {path} is {after[key]!r} if it counts the classes after "
-            f"--class-map, and {before[key] or 'left out'!r} if before. Name the classes: as "
-            "`category_name` in COCO results, or in a classes.txt beside YOLO text."
+            f"--class-map, and {before[key] or 'left out'!r} if before. Write the map in the "
+            "model's order, or name its classes: by `category_name`, or in a classes.txt."
         )
     return after
 
@@ -258,7 +247,7 @@ def _coco_boxes(path: Path, rows: list[CocoAnnotation], kind: Any, names: list[s
     if keys := find_angles(rows, outlined):
         raise InputError(f"{path} has an `{keys[0]}` of unknown meaning. Give corners, as `poly`.")
     found = Detections.from_corners(corners, score, kind, names)
-    if not outlined.any() or rows[0].poly:
+    if not outlined.any() or is_given(rows[:1], "poly"):
         return found
     # COCO scores the `bbox`, so an outline serves only if that is its bounds.
     differs = np.abs(found.xyxy - xyxy).max(axis=1).reshape(-1, 1, 1) > _ROUNDING_PX

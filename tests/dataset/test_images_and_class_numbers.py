@@ -7,6 +7,7 @@ import shapely
 from dataset.miniatures import UTM, draw, geotiff, grey, picture, text
 from rasterio.crs import CRS
 
+import skytally
 from skytally.boxes import Detections
 from skytally.datasets import Dataset, ImageInfo, load_image, map_classes, read_dataset
 from skytally.datasets.formats.predictions import read_predictions
@@ -93,3 +94,12 @@ def test_coco_exports_in_one_folder_each_find_their_own_images(tmp_path):
     assert [image.path for image in read_dataset(tmp_path).images] == files
     alone = text(tmp_path / "labels/a/result.json", json.dumps(content))
     assert read_dataset(alone).images[0].path == files[0]
+
+
+def test_a_class_map_scores_what_a_model_of_the_old_classes_saved(tmp_path):
+    picture(tmp_path / "set/images/a.png")
+    text(tmp_path / "set/labels/a.txt", "0 .2 .2 .1 .1\n1 .5 .5 .1 .1\n2 .8 .8 .1 .1")
+    text(tmp_path / "set/classes.txt", "bus\nship\ncar")
+    saved = text(tmp_path / "a.txt", "0 .2 .2 .1 .1 .9\n1 .5 .5 .1 .1 .9\n2 .8 .8 .1 .1 .9")
+    scores = skytally.evaluate_boxes(tmp_path / "set", saved, class_map="car=car,bus=large")
+    assert scores.summary["f1"][0] == 1
