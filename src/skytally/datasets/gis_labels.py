@@ -309,7 +309,11 @@ def _compare_scenes(
     gsd_m = None if image.crs else image.gsd_m or USUAL_GSD_M
     try:
         with open_scene(
-            str(image.path), gsd_m=gsd_m, bands=image.bands, scene_crs=image.stated_crs
+            str(image.path),
+            gsd_m=gsd_m,
+            bands=image.bands,
+            scene_crs=image.stated_crs,
+            vendor_masks=False,
         ) as scene:
             return [(each, _compare_samples(each, scene)) for each in named + others]
     except ImageryError:

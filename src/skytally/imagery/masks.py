@@ -184,7 +184,7 @@ class TileMasks:
         own = Rect.around(convert_pixels(rect.corners, grid, self._grid))
         near = (self._bounds[:, :2] < own[2:]).all(1) & (self._bounds[:, 2:] > own[:2]).all(1)
         hidden = np.zeros((rect.height, rect.width), bool)
-        for n in np.flatnonzero(near):
+        for n in np.flatnonzero(near).tolist():
             hidden |= self._opened.use(self._masks[n]).hidden(grid, rect)
         return hidden
 
@@ -365,7 +365,7 @@ class _SceneIndex:
                 self._by_words.setdefault(_split_words(stem), set()).add(n)
         self._shared = shared_folders([path.parent.parts for path in self._paths])
         self._on_date, self._tree_in = cache(self._find_on_date), cache(self._build_tree)
-        days = (day_of(each.scene and each.scene.date) or "../.." for each in sources)
+        days = (day_of(each.scene.date if each.scene else None) or "../.." for each in sources)
         self._periods = np.reshape([_to_seconds(day) for day in days], (-1, 2))
 
     def read_parts(self, source: Any) -> Iterator[_MaskPart]:

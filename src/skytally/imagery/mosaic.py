@@ -365,7 +365,7 @@ class Mosaic:
             if filled[there].min() == _DATA:
                 continue
             has_rival = any(m != n and not part.clipped(p).is_empty for m, p in parts.items())
-            new, has = _read_tile(self._opened.use(self._tiles[n]), self.grid, part, has_rival)
+            new, has = _read_tile(self._opened.use(self._tiles[int(n)]), self.grid, part, has_rival)
             take = has > filled[there]
             np.copyto(values[there], new, "unsafe", bool(take.all()) or take[..., None])
             np.maximum(filled[there], has, out=filled[there])
