@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from affine import Affine
 from browsers import CONTROL, DOWN, ENTER, ESCAPE, RIGHT, SHIFT, TAB, wait_for
 from drawn import EAST, NORTH, UTM, Bright, box_m, draw, lattice, write, zones_m
 from PIL import Image
@@ -316,6 +317,24 @@ def test_a_plain_image_is_corrected_in_a_notebooks_frame(browser, tmp_path):
     run.click(12, 24)
     run.save()
     assert run.assert_same_counts().table["count"].tolist() == [100, 51]
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform"),
+    [
+        ('LOCAL_CS["site",UNIT["foot",0.3048]]', Affine(1, 0, 5000, 0, -1, 9000)),
+        ("EPSG:32760", Affine(0.3, 0, 819_730, 0, -0.3, 8_140_150)),
+    ],
+    ids=["site grid in feet", "across 180 degrees"],
+)
+def test_scenes_in_odd_places_are_corrected(chromium, tmp_path, crs, transform):
+    run = Run(chromium, tmp_path, write(tmp_path / "a.tif", draw_lot(), transform, crs), None)
+    chromium.click("[data-action=start]")
+    for _ in range(4):
+        chromium.press("v " + ENTER)
+    run.save()
+    assert run.assert_same_counts().table["count"].tolist() == [96]
+    assert chromium.run("sideOf(mapBounds())") < 500
 
 
 def test_the_command_takes_the_saved_file(chromium, tmp_path, cli, monkeypatch):

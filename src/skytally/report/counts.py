@@ -100,6 +100,7 @@ class CountReport:
             "queue": self._describe_queue(),
             "corrections": {"header": self.checking.header, "features": self.checking.features},
             "fromFile": self._frame.project(np.eye(2), None).ravel().tolist(),
+            "west": self._frame.west,
             "scenesId": _digest([self.checking.header, [scene.name for scene in self.scenes]]),
             "reportId": _digest([table["cells"], [each["vehicles"] for each in contents]]),
         }
@@ -120,7 +121,7 @@ class CountReport:
 
     @cached_property
     def _frame(self) -> MapFrame:
-        return MapFrame(self.scenes[0].ground.to_metres if self.scenes else np.eye(2))
+        return MapFrame.fit([scene.ground for scene in self.scenes])
 
     @property
     def _classes(self) -> Sequence[str]:

@@ -7,6 +7,7 @@ that is not on the Earth's map is laid out in metres.
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -24,6 +25,7 @@ from skytally.zones.assignment import Assignment
 VEHICLE_BYTES = 27
 """What `pack_vehicles` takes for a vehicle in one zone."""
 _MERCATOR = "EPSG:3857"
+_WORLD_M = 2 * np.pi * GEOD.a
 _FLIP = np.array([1.0, -1.0])
 
 Polygons = list[list[list[float]]]
@@ -36,13 +38,28 @@ def is_on_earth(crs: str | None) -> bool:
 
 @dataclass(frozen=True)
 class MapFrame:
-    """`to_metres` is that of a `SeenGround`, and matters only off the Earth's map."""
+    """Make it with `fit`.
+
+    Attributes:
+        to_metres: That of a `SeenGround`. It matters only off the Earth's map.
+        west: The least x. The world's edge is moved to Greenwich if a scene lies across 180°.
+    """
 
     to_metres: Floats
+    west: float = -_WORLD_M / 2
+
+    @classmethod
+    def fit(cls, grounds: Sequence[SeenGround]) -> MapFrame:
+        frame = cls(grounds[0].to_metres if grounds else np.eye(2))
+        corners = (frame.project(shapely.get_coordinates(g.footprint), g.crs) for g in grounds)
+        is_split = any(np.ptp(points[:, 0]) > _WORLD_M / 2 for points in corners)
+        return cls(frame.to_metres, 0.0) if is_split else frame
 
     def project(self, points: Floats, crs: str | None) -> Floats:
         if crs is not None and is_on_earth(crs):
-            return reproject(points.reshape(-1, 2), crs, _MERCATOR).reshape(points.shape) * _FLIP
+            moved = reproject(points.reshape(-1, 2), crs, _MERCATOR) * _FLIP
+            moved[moved[:, 0] < self.west, 0] += _WORLD_M
+            return moved.reshape(points.shape)
         return points @ self.to_metres * _FLIP
 
     def units_per_metre(self, ground: SeenGround) -> float:

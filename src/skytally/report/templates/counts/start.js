@@ -42,6 +42,6 @@ if (scenes.length) {
   checkingParts.push(keepPlace);
   restorePlace(place);
 } else {
-  for (const element of document.querySelectorAll("#map-section, #table-section, [data-action=start]")) element.hidden = true;
+  for (const element of document.querySelectorAll("#map-section, #table-section")) element.hidden = true;
   drawSummary();
 }

@@ -7,6 +7,7 @@ function chooseTool(tool) {
 }
 
 function save() {
+  if (!steps.length && !applied.areas.length) return say("There is nothing to save yet.");
   saveWork();
   say("Saved. Give the file to skytally count --corrections.");
 }
@@ -99,6 +100,7 @@ checkingParts.push(() => {
   for (const [tool, button] of toolButtons) button.ariaPressed = tool === checking.tool;
 });
 
+document.querySelector("[data-action=start]").hidden = !rows.some((row) => row.isCounted);
 readingParts.push(() => {
   byId("corrected").hidden = !steps.length;
   byId("corrected-work").textContent = describeWork();

@@ -1,19 +1,23 @@
 // corrections.geojson: its features as shapes and vehicles on the map, and back.
-const EARTH_RADIUS_M = 6378137, DEGREE = Math.PI / 180, CORRECTIONS_VERSION = 1;
+const EARTH_RADIUS_M = 6378137, WORLD_M = 2 * Math.PI * EARTH_RADIUS_M, DEGREE = Math.PI / 180;
+const CORRECTIONS_VERSION = 1;
 
 // A refusal, in words for the reader.
 class FileError extends Error {}
 const ASK_THE_COMMAND = "Give it to skytally count --corrections, and go on in that report";
 
 function fromFile([x, y], scene) {
-  if (scene.onEarth) return [EARTH_RADIUS_M * x * DEGREE, -EARTH_RADIUS_M * Math.asinh(Math.tan(y * DEGREE))];
+  if (scene.onEarth) {
+    const east = EARTH_RADIUS_M * x * DEGREE;
+    return [east < data.west ? east + WORLD_M : east, -EARTH_RADIUS_M * Math.asinh(Math.tan(y * DEGREE))];
+  }
   const [a, b, c, d] = data.fromFile;
   return [x * a + y * c, x * b + y * d];
 }
 
 function toFile([x, y], scene) {
   if (scene.onEarth) {
-    return [x / EARTH_RADIUS_M, Math.atan(Math.sinh(-y / EARTH_RADIUS_M))].map((angle) => +(angle / DEGREE).toFixed(8));
+    return [(x > WORLD_M / 2 ? x - WORLD_M : x) / EARTH_RADIUS_M, Math.atan(Math.sinh(-y / EARTH_RADIUS_M))].map((angle) => +(angle / DEGREE).toFixed(8));
   }
   const [a, b, c, d] = data.fromFile;
   return [x * d - y * c, y * a - x * b].map((value) => +(value / (a * d - b * c)).toFixed(3));

@@ -57,17 +57,17 @@ function loadImage(picture, size, redraw) {
 function drawPictures(frame, scene, redraw) {
   const { context } = frame;
   for (const picture of scene.contents.pictures) {
-    const side = (picture.bounds[2] - picture.bounds[0]) * frame.scale;
-    if (side < 3 || !frame.sees(picture)) continue;
-    const small = loadImage(picture, "small", redraw);
-    const image = (small && side > 1.2 * small.naturalWidth && loadImage(picture, "full", redraw)) || small;
-    if (!image) continue;
+    if (sideOf(picture.bounds) * frame.scale < 3 || !frame.sees(picture)) continue;
     const [[x0, y0], [x1, y1], , [x3, y3]] = pointsOf(picture.corners).map((point) => frame.toScreen(point));
+    const width = Math.hypot(x1 - x0, y1 - y0), height = Math.hypot(x3 - x0, y3 - y0);
+    const small = loadImage(picture, "small", redraw);
+    const image = (small && width > 1.2 * small.naturalWidth && loadImage(picture, "full", redraw)) || small;
+    if (!image) continue;
     context.save();
     context.transform(x1 - x0, y1 - y0, x3 - x0, y3 - y0, x0, y0);
     // Each pass over the first lifts the shadows, and leaves white as it is.
     for (let pass = 0; pass < 2 ** look.brightness; pass++) {
-      context.drawImage(image, 0, 0, 1 + 0.7 / side, 1 + 0.7 / side); // the excess hides hairlines
+      context.drawImage(image, 0, 0, 1 + 0.7 / width, 1 + 0.7 / height); // the excess hides hairlines
       context.globalCompositeOperation = "screen";
     }
     context.restore();
