@@ -104,6 +104,13 @@ def test_corrections_of_some_classes_teach_only_those(tmp_path):
     content["description"] = json.dumps({"checked_classes": "car"})
     labels.write_text(json.dumps(content))
     for classes in (None, "all", "car,large"):
-        with pytest.raises(InputError, match="checked with --classes car"):
+        with pytest.raises(InputError, match="made with --classes car"):
             skytally.train(scenes, tmp_path / "m", labels=labels, classes=classes)
     assert _keep_vehicles(read_dataset(scenes, labels=labels), "car").classes == ("car",)
+
+
+def test_vehicles_that_were_saved_with_some_classes_teach_only_those(tmp_path, park):
+    scene = write(tmp_path / "lot.tif", park.photograph()[:200, :300])
+    skytally.detect(scene, classes="car").save(labels := tmp_path / "cars.gpkg")
+    with pytest.raises(InputError, match="with --classes car"):
+        skytally.train(scene, tmp_path / "model", labels=labels)

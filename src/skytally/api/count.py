@@ -102,7 +102,7 @@ def count(
     files = [source.files for source in sources]
     inputs = input_paths(files, zones, detections, corrections, calibration, options, lots.files)
     counted = [draw_points(each.result) for each in scene_counts]
-    vehicles = Vehicles.from_results(counted, failures, inputs, zones=digests)
+    vehicles = Vehicles.from_results(counted, failures, inputs, zones=digests, classes=classes)
     scene_counts = [each for each in scene_counts if len(each.zone)]
     checking = prepare_checking(lots, scene_counts, zone_options, checked, classes)
     shown = [each.result for each in scene_counts]

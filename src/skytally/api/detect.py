@@ -38,4 +38,5 @@ def detect(scenes: Scenes = None, **options: Unpack[ScanOptions]) -> Vehicles:
     sources = sources if imagery.mosaic else models.split_mosaics(sources)
     results, failures = find_vehicles(sources, models, RunOptions.pick(options), skip_failures=True)
     inputs = input_paths([source.files for source in sources], options)
-    return Vehicles.from_results(results, failures, inputs)
+    classes = results[0].vehicles.classes if models.options.classes else None
+    return Vehicles.from_results(results, failures, inputs, classes=classes)

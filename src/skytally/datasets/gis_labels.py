@@ -56,6 +56,7 @@ def read_gis_labels(
         frame, name, notes = source, "The labels", source.attrs
     record = parse_record(notes[RECORD_KEY], name) if notes.get(RECORD_KEY) else None
     classes = tuple(notes[CLASSES_KEY].split(",")) if CLASSES_KEY in notes else None
+    classes = classes or (record.classes if record else None)
     has_shape = ~(frame.geometry.isna() | frame.geometry.is_empty)
     dropped = [Drop("labels", "no geometry", int((~has_shape).sum()), Path(name).name)]
     frame = frame[has_shape]
@@ -108,7 +109,7 @@ class GisLabels:
     Attributes:
         features: A row per shape, whose `kind` is `vehicle`, `area` or `mask`.
         record: What was searched, if skytally saved the file.
-        classes: The only classes that were checked; None for all.
+        classes: The only classes that were checked or kept; None for all.
     """
 
     name: str

@@ -233,7 +233,6 @@ def _is_dataset(path: PathLike) -> bool:
 def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> GroundTruth:
     from skytally.datasets.gis_labels import read_gis_labels
     from skytally.evaluation import labelled_ground as ground
-    from skytally.files.vectors import read_layer_metadata
     from skytally.results.vehicles import load_vehicles
     from skytally.zones.read import read_zones
 
@@ -252,8 +251,7 @@ def _read_vector_labels(source: Truth, within: Any, gsd_m: float | None) -> Grou
     classes: list[str] = []
     if record and any(area.scene for area in areas):  # a person read what the model could not
         record, checked = ground.ignore_unreadable(record), record.scenes
-        notes = source.attrs if hasattr(source, "geometry") else read_layer_metadata(source)
-        classes = notes["checked_classes"].split(",") if "checked_classes" in notes else []
+        classes = list(drawn.classes or ())
     tiles = ground.tiles_of(record.scenes if record else ())
     if within is not None:
         outlines = read_zones(within, in_pixels=labels.crs is None)

@@ -87,11 +87,13 @@ class VehicleRecord(msgspec.Struct, frozen=True):
     Attributes:
         zones: If only the vehicles in zones were kept, a digest of each zone and its rule.
         conf: If boxes with lower scores were kept too, the lowest score that counts.
+        classes: If only some classes were kept, those.
     """
 
     scenes: tuple[SceneRecord, ...]
     zones: tuple[str, ...] | None = None
     conf: float | None = None
+    classes: tuple[str, ...] | None = None
     format_version: int = FORMAT_VERSION
 
 

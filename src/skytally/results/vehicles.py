@@ -58,12 +58,13 @@ class Vehicles:
         *,
         zones: Sequence[str] | None = None,
         conf: float | None = None,
+        classes: tuple[str, ...] | None = None,
     ) -> Vehicles:
-        """Join the scenes' vehicles. `zones` and `conf` are as in `VehicleRecord`."""
+        """Join the scenes' vehicles. `zones`, `conf` and `classes` are as in `VehicleRecord`."""
         crs = common_crs(result.vehicles.crs for result in results)
         found = Detections.concat([result.vehicles.to_crs(crs) for result in results])
         scenes = tuple(map(record_ground, results))
-        record = VehicleRecord(scenes, None if zones is None else tuple(zones), conf)
+        record = VehicleRecord(scenes, None if zones is None else tuple(zones), conf, classes)
         return cls(found, record, failures, inputs, {each.name: each.grid for each in results})
 
     @property

@@ -119,7 +119,7 @@ def _keep_vehicles(dataset: Dataset, classes: str | Sequence[str] | None) -> Dat
         not classes or set(counted_classes(dataset.classes, classes, dataset.name)) - set(checked)
     ):
         raise InputError(
-            f"The labels of {dataset.name} were checked with --classes {','.join(checked)}, so "
+            f"The labels of {dataset.name} were made with --classes {','.join(checked)}, so "
             "other vehicles would be taught as empty ground. To learn only those classes, pass "
             "them with --classes. Otherwise, count without that flag and check again."
         )
