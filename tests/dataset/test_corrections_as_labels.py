@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import shapely
 from dataset.miniatures import UTM, WhiteBoxes, drops, geotiff, listed, picture
+from drawn import write
 
 import skytally
 from skytally.datasets import load_image, read_dataset
