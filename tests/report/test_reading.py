@@ -11,6 +11,7 @@ from browsers import CONTROL, ENTER, RIGHT, TAB, UP, wait_for
 from drawn import Bright, draw, lattice, utm, write, zones_m
 
 import skytally
+from skytally.report.page import render
 
 NAME = "</script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>"
 ZONES = zones_m(
@@ -258,6 +259,14 @@ def test_paper_gets_every_row_and_the_sources(chromium, tmp_path):
     rows, text = chromium.run("window.printed")
     assert (rows, len(column(chromium, "Zone"))) == (36, 25)
     assert "dated 2020 by its file name" in text
+
+
+def test_the_other_reports_tables_sort_by_keyboard(chromium, tmp_path):
+    table = "<table class=sortable><thead><tr><th>n<tbody><tr><td>10<tr><td><tr><td>9</table>"
+    (tmp_path / "page.html").write_text(render("base.html").replace("<body>", f"<body>{table}"))
+    chromium.open(tmp_path / "page.html")
+    chromium.press(TAB + ENTER)
+    assert chromium.texts("td") == ["9", "10", ""]
 
 
 def test_the_report_states_the_licence_of_the_weights(builtin, tmp_path):

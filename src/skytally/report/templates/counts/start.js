@@ -2,7 +2,8 @@
 const PLACE_KEY = `skytally:place:1:${location.pathname}:${data.reportId}`;
 
 function keepPlace() {
-  const { snapshot, site, zone, row } = state.isChecking ? whereReaderWas.chosen : state, { tour, stop } = checking;
+  const { snapshot, site, zone, row } = state.isChecking ? whereReaderWas.chosen : state;
+  const { tour, stop } = checking;
   remember("sessionStorage", PLACE_KEY, {
     snapshot: snapshots.indexOf(snapshot),
     site: sites.indexOf(site),
@@ -22,7 +23,10 @@ function restorePlace(place) {
   goToStop(place.tour.stop);
 }
 
-for (const [event, value] of [["beforeprint", true], ["afterprint", false]]) {
+for (const [event, value] of [
+  ["beforeprint", true],
+  ["afterprint", false],
+]) {
   addEventListener(event, () => {
     if (state.isChecking) stopChecking();
     isPrinting = byId("method").open = value;
@@ -42,6 +46,7 @@ if (scenes.length) {
   checkingParts.push(keepPlace);
   restorePlace(place);
 } else {
-  for (const element of document.querySelectorAll("#map-section, #table-section")) element.hidden = true;
+  for (const element of document.querySelectorAll("#map-section, #table-section"))
+    element.hidden = true;
   drawSummary();
 }

@@ -15,20 +15,24 @@ function save() {
 const ACTIONS = {
   confirm: confirmSquare,
   next: () => goToStop(checking.stop + 1),
-  previous: () => goToStop(checking.stop - (checking.square === checking.tour[checking.stop] ? 1 : 0)),
+  previous: () =>
+    goToStop(checking.stop - (checking.square === checking.tour[checking.stop] ? 1 : 0)),
   undo,
   brighten,
   marks: toggleMarks,
   save,
   load: () => byId("corrections-file").click(),
-  discard: () => confirm("Discard the corrections made in this browser? Saved files stay as they are.") && discardWork(),
+  discard: () =>
+    confirm("Discard the corrections made in this browser? Saved files stay as they are.") &&
+    discardWork(),
   start: () => startChecking(),
   stop: stopChecking,
   print: () => print(),
 };
 
 const atCursor = () => (checking.cursor ??= middleOf(mapBounds()));
-const arrow = (right, down) => (event) => moveCursor(...[right, down].map((way) => way * CURSOR_STEP_M * (event.shiftKey ? 5 : 1)));
+const arrow = (right, down) => (event) =>
+  moveCursor(...[right, down].map((way) => way * CURSOR_STEP_M * (event.shiftKey ? 5 : 1)));
 const KEYS = {
   enter: ACTIONS.confirm,
   n: ACTIONS.next,
@@ -48,13 +52,17 @@ const KEYS = {
   "+": () => map.zoomIn(),
   "=": () => map.zoomIn(),
   "-": () => map.zoomOut(),
-  ...Object.fromEntries(data.classes.slice(0, 9).map((_, kind) => [kind + 1, () => chooseTool(kind)])),
+  ...Object.fromEntries(
+    data.classes.slice(0, 9).map((_, kind) => [kind + 1, () => chooseTool(kind)]),
+  ),
 };
 const CONTROL_KEYS = { z: undo, s: save };
 
 addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase(), isPress = key === "enter" || key === " ";
-  if (!state.isChecking || event.altKey || (isPress && event.target.closest("button, summary, a"))) return;
+  const key = event.key.toLowerCase();
+  const isPress = key === "enter" || key === " ";
+  if (!state.isChecking || event.altKey || (isPress && event.target.closest("button, summary, a")))
+    return;
   const act = (event.ctrlKey || event.metaKey ? CONTROL_KEYS : KEYS)[key];
   if (!act) return;
   event.preventDefault();
@@ -76,23 +84,43 @@ byId("corrections-file").onchange = async ({ target }) => {
 };
 
 const toolButtons = [
-  ...data.classes.map((name, kind) => [kind, swatch(classColour(kind)), `Add ${name}`, ...(kind < 9 ? [make("kbd", {}, kind + 1)] : [])]),
+  ...data.classes.map((name, kind) => [
+    kind,
+    swatch(classColour(kind)),
+    `Add ${name}`,
+    ...(kind < 9 ? [make("kbd", {}, kind + 1)] : []),
+  ]),
   ...(data.classes.length > 1 ? [[CHANGE_CLASS, "Change class"]] : []),
 ].map(([tool, ...label]) => [tool, make("button", { onclick: () => chooseTool(tool) }, ...label)]);
 byId("tools").append(...toolButtons.map(([, button]) => button));
 
 function describeWork() {
   const done = (kind) => steps.filter((step) => step.kind === kind).length;
-  const parts = [[done("square"), "confirmed square"], [done("spot"), "change"], [done("file"), "loaded file"]];
-  const list = parts.filter(([number]) => number).map((part) => plural(...part)).join(", ");
-  const risk = work.isKept ? "Not saved to a file yet." : "This browser cannot keep them: save them before you leave.";
+  const parts = [
+    [done("square"), "confirmed square"],
+    [done("spot"), "change"],
+    [done("file"), "loaded file"],
+  ];
+  const list = parts
+    .filter(([number]) => number)
+    .map((part) => plural(...part))
+    .join(", ");
+  const risk = work.isKept
+    ? "Not saved to a file yet."
+    : "This browser cannot keep them: save them before you leave.";
   return list && `${list}. ${hasUnsavedWork() ? risk : "Saved."}`;
 }
 
 checkingParts.push(() => {
-  const { square, tour, stop } = checking, row = square?.row;
-  const place = square === tour[stop] ? `Square ${formatWhole(stop + 1)} of ${formatWhole(tour.length)}` : "The square in the middle";
-  byId("check-place").textContent = square ? place + (isChecked(square) ? " · checked" : "") : "No zone here";
+  const { square, tour, stop } = checking;
+  const row = square?.row;
+  const place =
+    square === tour[stop]
+      ? `Square ${formatWhole(stop + 1)} of ${formatWhole(tour.length)}`
+      : "The square in the middle";
+  byId("check-place").textContent = square
+    ? place + (isChecked(square) ? " · checked" : "")
+    : "No zone here";
   byId("check-zone").textContent = row ? describeZone(row) : "";
   byId("check-count").textContent = row ? describeCount(row) : "";
   byId("check-work").textContent = describeWork();

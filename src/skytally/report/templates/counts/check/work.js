@@ -7,7 +7,11 @@ const hasUnsavedWork = () => work.saved !== steps.length;
 
 function keepWork() {
   if (work.saved > steps.length) work.saved = null;
-  const stored = { report: data.reportId, saved: work.saved, steps: steps.map(({ kind, features }) => ({ kind, features })) };
+  const stored = {
+    report: data.reportId,
+    saved: work.saved,
+    steps: steps.map(({ kind, features }) => ({ kind, features })),
+  };
   work.isKept = remember("localStorage", WORK_KEY, stored);
   refresh();
 }
@@ -15,8 +19,10 @@ function keepWork() {
 // If the report was written again meanwhile, only the steps that no file holds carry over.
 function restoreWork() {
   while (steps.length) undoStep();
-  const stored = recall("localStorage", WORK_KEY) ?? { saved: 0, steps: [] }, isSame = stored.report === data.reportId;
-  for (const { kind, features } of stored.steps.slice(isSame ? 0 : (stored.saved ?? 0))) applyStep(kind, features);
+  const stored = recall("localStorage", WORK_KEY) ?? { saved: 0, steps: [] };
+  const isSame = stored.report === data.reportId;
+  for (const { kind, features } of stored.steps.slice(isSame ? 0 : (stored.saved ?? 0)))
+    applyStep(kind, features);
   work.saved = isSame ? stored.saved : 0;
 }
 
@@ -53,4 +59,7 @@ addEventListener("storage", (event) => {
   restoreWork();
   refresh();
 });
-addEventListener("beforeunload", (event) => !work.isKept && hasUnsavedWork() && event.preventDefault());
+addEventListener(
+  "beforeunload",
+  (event) => !work.isKept && hasUnsavedWork() && event.preventDefault(),
+);

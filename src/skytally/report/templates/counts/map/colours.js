@@ -1,25 +1,47 @@
 // What the colours mean. The scales are fixed, so that dates and reports can be compared.
 const CLASS_COLOURS = ["#3dfc6e", "#ff5cf0", "#4fd8ff", "#fff75c", "#ff9d2e", "#ff6161"];
 const classColour = (kind) => CLASS_COLOURS[kind % CLASS_COLOURS.length] ?? "#ffffff";
-const NO_FIGURE = "#f4f6f9", UNCOUNTED = "#dfe3ea", MASKED = "#8a93a6", INK = "#10151d";
+const NO_FIGURE = "#f4f6f9";
+const UNCOUNTED = "#dfe3ea";
+const MASKED = "#8a93a6";
+const INK = "#10151d";
 
 // `starts` are the values at which each colour after the first begins.
-const colourOn = ({ starts, colours }, value) => colours[starts.filter((start) => value >= start).length];
+const colourOn = ({ starts, colours }, value) =>
+  colours[starts.filter((start) => value >= start).length];
 
 function describeScale({ starts, colours, format }) {
-  const label = (i) => (i === 0 ? `under ${format(starts[0])}` : i === starts.length ? `${format(starts[i - 1])} or more` : `${format(starts[i - 1]).replace("%", "")}–${format(starts[i])}`);
+  const label = (i) =>
+    i === 0
+      ? `under ${format(starts[0])}`
+      : i === starts.length
+        ? `${format(starts[i - 1])} or more`
+        : `${format(starts[i - 1]).replace("%", "")}–${format(starts[i])}`;
   return colours.map((colour, i) => make("span", {}, swatch(colour), label(i)));
 }
 
 // Zones are coloured by the first of these that any zone has.
 const FULLNESS = ["#3b8fd9", "#8fd0e8", "#ffe27a", "#fb9a45", "#e03b30"];
-const OCCUPANCY = { starts: [0.25, 0.5, 0.75, 0.9], colours: FULLNESS, format: formatPercent, full: 1 };
+const OCCUPANCY = {
+  starts: [0.25, 0.5, 0.75, 0.9],
+  colours: FULLNESS,
+  format: formatPercent,
+  full: 1,
+};
 const MEASURES = [
   { column: "occupancy", name: "Occupancy", ...OCCUPANCY },
   { column: "occupancy_estimate", name: "Estimated occupancy", ...OCCUPANCY },
-  { column: "density_per_m2", name: "Vehicles per hectare", starts: [0.0025, 0.0075, 0.015, 0.025], colours: FULLNESS, format: FORMATS.perHectare, full: 0.04 },
+  {
+    column: "density_per_m2",
+    name: "Vehicles per hectare",
+    starts: [0.0025, 0.0075, 0.015, 0.025],
+    colours: FULLNESS,
+    format: FORMATS.perHectare,
+    full: 0.04,
+  },
 ];
-const measure = MEASURES.find(({ column }) => rows.some((row) => row.get(column) !== null)) ?? MEASURES.at(-1);
+const measure =
+  MEASURES.find(({ column }) => rows.some((row) => row.get(column) !== null)) ?? MEASURES.at(-1);
 
 function zoneColour(row) {
   const value = row.get(measure.column);

@@ -5,7 +5,13 @@ const look = { showsVehicles: true, showsLabels: true, showsDensity: false, brig
 // A canvas that shows the map round `centre`, at `scale` screen pixels to the map's unit.
 class Frame {
   constructor(canvas, [width, height], centre, scale) {
-    Object.assign(this, { width, height, centre, scale, context: canvas.getContext("2d", { alpha: false }) });
+    Object.assign(this, {
+      width,
+      height,
+      centre,
+      scale,
+      context: canvas.getContext("2d", { alpha: false }),
+    });
     const size = [width, height].map((side) => Math.round(side * devicePixelRatio));
     if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
     this.context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
@@ -14,11 +20,24 @@ class Frame {
     this.bounds = [...this.toMap([0, 0]), ...this.toMap([width, height])];
   }
 
-  x(x) { return (x - this.centre[0]) * this.scale + this.width / 2; }
-  y(y) { return (y - this.centre[1]) * this.scale + this.height / 2; }
-  toScreen([x, y]) { return [this.x(x), this.y(y)]; }
-  toMap([x, y]) { return [this.centre[0] + (x - this.width / 2) / this.scale, this.centre[1] + (y - this.height / 2) / this.scale]; }
-  sees(shape) { return overlaps(shape.bounds, this.bounds); }
+  x(x) {
+    return (x - this.centre[0]) * this.scale + this.width / 2;
+  }
+  y(y) {
+    return (y - this.centre[1]) * this.scale + this.height / 2;
+  }
+  toScreen([x, y]) {
+    return [this.x(x), this.y(y)];
+  }
+  toMap([x, y]) {
+    return [
+      this.centre[0] + (x - this.width / 2) / this.scale,
+      this.centre[1] + (y - this.height / 2) / this.scale,
+    ];
+  }
+  sees(shape) {
+    return overlaps(shape.bounds, this.bounds);
+  }
 
   path(rings, path = new Path2D()) {
     for (const ring of rings) {
@@ -43,7 +62,11 @@ class Frame {
 
   stroke(path, colour, width, dashes = []) {
     this.context.setLineDash(dashes);
-    Object.assign(this.context, { strokeStyle: colour, lineWidth: width, lineJoin: "round" }).stroke(path);
+    Object.assign(this.context, {
+      strokeStyle: colour,
+      lineWidth: width,
+      lineJoin: "round",
+    }).stroke(path);
   }
 }
 
@@ -58,10 +81,14 @@ function drawPictures(frame, scene, redraw) {
   const { context } = frame;
   for (const picture of scene.contents.pictures) {
     if (sideOf(picture.bounds) * frame.scale < 3 || !frame.sees(picture)) continue;
-    const [[x0, y0], [x1, y1], , [x3, y3]] = pointsOf(picture.corners).map((point) => frame.toScreen(point));
-    const width = Math.hypot(x1 - x0, y1 - y0), height = Math.hypot(x3 - x0, y3 - y0);
+    const [[x0, y0], [x1, y1], , [x3, y3]] = pointsOf(picture.corners).map((point) =>
+      frame.toScreen(point),
+    );
+    const width = Math.hypot(x1 - x0, y1 - y0);
+    const height = Math.hypot(x3 - x0, y3 - y0);
     const small = loadImage(picture, "small", redraw);
-    const image = (small && width > 1.2 * small.naturalWidth && loadImage(picture, "full", redraw)) || small;
+    const image =
+      (small && width > 1.2 * small.naturalWidth && loadImage(picture, "full", redraw)) || small;
     if (!image) continue;
     context.save();
     context.transform(x1 - x0, y1 - y0, x3 - x0, y3 - y0, x0, y0);
@@ -72,17 +99,20 @@ function drawPictures(frame, scene, redraw) {
     }
     context.restore();
   }
-  for (const shape of scene.contents.masked) if (frame.sees(shape)) frame.fill(frame.path(shape.rings), MASKED, 0.7);
+  for (const shape of scene.contents.masked)
+    if (frame.sees(shape)) frame.fill(frame.path(shape.rings), MASKED, 0.7);
 }
 
 function traceVehicle(frame, vehicle, scene, path) {
-  if (isPoint(vehicle)) return frame.circle(vehicle.at, Math.max(scene.metres(0.9) * frame.scale, 2), path);
+  if (isPoint(vehicle))
+    return frame.circle(vehicle.at, Math.max(scene.metres(0.9) * frame.scale, 2), path);
   return frame.path([cornersOf(vehicle)], path);
 }
 
 // Boxes from close by, dots from further off, and from far off nothing.
 function drawVehicles(frame, scene) {
-  const perMetre = scene.metres(frame.scale), bounds = grow(frame.bounds, scene.metres(LONGEST_HALF_M));
+  const perMetre = scene.metres(frame.scale);
+  const bounds = grow(frame.bounds, scene.metres(LONGEST_HALF_M));
   if (perMetre < 0.6) return;
   if (perMetre < 1.8) {
     return scene.vehicles.visitCounted(bounds, (x, y, kind) => {
@@ -90,12 +120,15 @@ function drawVehicles(frame, scene) {
       frame.context.fillRect(frame.x(x) - 1, frame.y(y) - 1, 2, 2);
     });
   }
-  const shown = scene.vehicles.within(bounds).filter((vehicle) => vehicle.standing && (vehicle.zones.length || state.isChecking));
+  const shown = scene.vehicles
+    .within(bounds)
+    .filter((vehicle) => vehicle.standing && (vehicle.zones.length || state.isChecking));
   for (const vehicle of shown) {
     const path = traceVehicle(frame, vehicle, scene);
     if (perMetre > 8) frame.stroke(path, `${INK}80`, 3.5);
     frame.stroke(path, classColour(vehicle.kind), perMetre > 5 ? 1.6 : 1);
-    if (state.isChecking && perMetre > 8) frame.fill(frame.circle(vehicle.at, 2), classColour(vehicle.kind));
+    if (state.isChecking && perMetre > 8)
+      frame.fill(frame.circle(vehicle.at, 2), classColour(vehicle.kind));
   }
 }
 
@@ -113,16 +146,26 @@ function shadeUnclear(frame, { scene, zone: { outline } }, colour, opacity) {
 // density, which has colours of its own, zones are bare outlines.
 function drawZones(frame, shown, isOverDensity = false) {
   for (const row of shown) {
-    const { outline } = row.zone, side = sideOf(outline.bounds) * frame.scale, colour = zoneColour(row);
-    const isChosen = row === state.row && !state.isChecking && shown.length > 1, isSpeck = side < 6;
+    const { outline } = row.zone;
+    const side = sideOf(outline.bounds) * frame.scale;
+    const colour = zoneColour(row);
+    const isChosen = row === state.row && !state.isChecking && shown.length > 1;
+    const isSpeck = side < 6;
     const path = isSpeck ? frame.circle(middleOf(outline.bounds), 3) : frame.path(outline.rings);
-    if (!isOverDensity && !state.isChecking) frame.fill(path, colour, Math.min(Math.max(45 / side, 0.12), colour === NO_FIGURE ? 0.4 : 0.85));
-    if (row.get("status") === "partial" && side > 60 && !state.isChecking) shadeUnclear(frame, row, MASKED, 0.45);
+    if (!isOverDensity && !state.isChecking)
+      frame.fill(
+        path,
+        colour,
+        Math.min(Math.max(45 / side, 0.12), colour === NO_FIGURE ? 0.4 : 0.85),
+      );
+    if (row.get("status") === "partial" && side > 60 && !state.isChecking)
+      shadeUnclear(frame, row, MASKED, 0.45);
     if (isChosen) frame.stroke(path, "#fff", 7);
     const dashes = row.get("status") === "ok" || isSpeck ? [] : [7, 5];
     const width = side > 60 ? 2.5 : 1.5;
     if (shown.length < MANY_ZONES) frame.stroke(path, `${INK}99`, width + 1.5, dashes);
-    if (shown.length < MANY_ZONES || side > 20 || isOverDensity) frame.stroke(path, isOverDensity ? "#3c4a61" : colour, width, dashes);
+    if (shown.length < MANY_ZONES || side > 20 || isOverDensity)
+      frame.stroke(path, isOverDensity ? "#3c4a61" : colour, width, dashes);
   }
 }
 

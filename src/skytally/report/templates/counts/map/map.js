@@ -11,19 +11,27 @@ const map = L.map("map", {
   attributionControl: false,
 }).setView([0, 0], 0);
 const ZOOM_BUTTONS = [0, 0, 48, 80];
-const toLatLng = ([x, y]) => L.latLng(-y, x), fromLatLng = ({ lat, lng }) => [lng, -lat];
+const toLatLng = ([x, y]) => L.latLng(-y, x);
+const fromLatLng = ({ lat, lng }) => [lng, -lat];
 const mapScale = () => 2 ** map.getZoom();
-const mapBounds = () => [[0, 0], map.getSize()].flatMap((pixel) => fromLatLng(map.containerPointToLatLng(pixel)));
+const mapBounds = () =>
+  [[0, 0], map.getSize()].flatMap((pixel) => fromLatLng(map.containerPointToLatLng(pixel)));
 
 // The scale at which some bounds fill a picture, less a margin, without blowing a small zone up.
 function scaleToFit(bounds, [width, height], margin) {
-  return (1 - margin) * Math.min(width / (bounds[2] - bounds[0]), height / (bounds[3] - bounds[1]), 22);
+  return (
+    (1 - margin) * Math.min(width / (bounds[2] - bounds[0]), height / (bounds[3] - bounds[1]), 22)
+  );
 }
 
 function fitMap(bounds, margin = 0.12) {
   map.invalidateSize();
   const { x, y } = map.getSize();
-  map.setView(toLatLng(middleOf(bounds)), Math.log2(scaleToFit(bounds, [x || 600, y || 400], margin)), { animate: false });
+  map.setView(
+    toLatLng(middleOf(bounds)),
+    Math.log2(scaleToFit(bounds, [x || 600, y || 400], margin)),
+    { animate: false },
+  );
 }
 
 const panMapOver = (point) => map.panInside(toLatLng(point), { padding: [40, 40], animate: false });
@@ -46,14 +54,24 @@ function drawMap() {
   const { x, y } = map.getSize();
   if (!x || !y || !state.site) return;
   const frame = new Frame(byId("map-canvas"), [x, y], middleOf(mapBounds()), mapScale());
-  const shown = shownScenes(), zoneRows = shownRows().filter((row) => frame.sees(row.zone.outline));
+  const shown = shownScenes();
+  const zoneRows = shownRows().filter((row) => frame.sees(row.zone.outline));
   const showsDensity = look.showsDensity && !state.isChecking;
   if (showsDensity) drawDensity(frame, shown, zoneRows);
-  else drawImagery(frame, shown, state.isChecking ? checking.showsMarks : look.showsVehicles, redrawMap);
+  else
+    drawImagery(
+      frame,
+      shown,
+      state.isChecking ? checking.showsMarks : look.showsVehicles,
+      redrawMap,
+    );
   drawZones(frame, zoneRows, showsDensity);
   if (state.isChecking) drawChecking(frame, shown);
   const scaleBar = drawScaleBar(frame, (zoneRows[0] ?? state.site.zones[0].rows[0]).scene);
-  painted.labels = look.showsLabels && !state.isChecking ? placeLabels(frame, zoneRows, [scaleBar, ZOOM_BUTTONS]) : [];
+  painted.labels =
+    look.showsLabels && !state.isChecking
+      ? placeLabels(frame, zoneRows, [scaleBar, ZOOM_BUTTONS])
+      : [];
   drawLabels(frame, painted.labels);
 }
 
@@ -68,15 +86,24 @@ function chooseAt(point) {
 // While the page is being read, the wheel and one finger scroll it. Ctrl and two fingers move the
 // map. While checking, the map has the window and all gestures.
 function setMapGestures() {
-  for (const handler of [map.keyboard, map.doubleClickZoom]) handler[state.isChecking ? "disable" : "enable"]();
+  for (const handler of [map.keyboard, map.doubleClickZoom])
+    handler[state.isChecking ? "disable" : "enable"]();
   map.invalidateSize();
 }
-byId("map-frame").addEventListener("wheel", (event) => {
-  if (!state.isChecking && !event.ctrlKey && !event.metaKey) event.stopPropagation();
-}, { capture: true, passive: true });
-byId("map-frame").addEventListener("pointerdown", (event) => {
-  map.dragging[state.isChecking || event.pointerType === "mouse" ? "enable" : "disable"]();
-}, { capture: true });
+byId("map-frame").addEventListener(
+  "wheel",
+  (event) => {
+    if (!state.isChecking && !event.ctrlKey && !event.metaKey) event.stopPropagation();
+  },
+  { capture: true, passive: true },
+);
+byId("map-frame").addEventListener(
+  "pointerdown",
+  (event) => {
+    map.dragging[state.isChecking || event.pointerType === "mouse" ? "enable" : "disable"]();
+  },
+  { capture: true },
+);
 
 map.on("move zoom", redrawMap);
 map.on("dragend", () => state.isChecking && followPoint(middleOf(mapBounds())));
@@ -87,6 +114,7 @@ map.on("click", ({ latlng, originalEvent }) => {
 });
 map.on("contextmenu", ({ latlng }) => state.isChecking && correctAt(fromLatLng(latlng), true));
 byId("map").addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && !state.isChecking && event.target === byId("map")) chooseAt(middleOf(mapBounds()));
+  if (event.key === "Enter" && !state.isChecking && event.target === byId("map"))
+    chooseAt(middleOf(mapBounds()));
 });
 new ResizeObserver(() => isPrinting || (map.invalidateSize(), redrawMap())).observe(byId("map"));

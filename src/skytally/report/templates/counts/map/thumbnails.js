@@ -15,10 +15,16 @@ function finishThumbnails() {
 }
 
 function makeThumbnail(bounds, shown, zoneRows) {
-  const [width, height] = THUMBNAIL_SIZE, canvas = make("canvas", { width, height });
+  const [width, height] = THUMBNAIL_SIZE;
+  const canvas = make("canvas", { width, height });
   const draw = () => {
     if (!canvas.isConnected) return;
-    const frame = new Frame(canvas, THUMBNAIL_SIZE, middleOf(bounds), scaleToFit(bounds, THUMBNAIL_SIZE, 0.08));
+    const frame = new Frame(
+      canvas,
+      THUMBNAIL_SIZE,
+      middleOf(bounds),
+      scaleToFit(bounds, THUMBNAIL_SIZE, 0.08),
+    );
     drawImagery(frame, shown, look.showsVehicles, ask);
     drawZones(frame, zoneRows);
   };
@@ -31,5 +37,11 @@ function makeThumbnail(bounds, shown, zoneRows) {
 }
 
 function makeTile(value, isChosen, onclick, canvas, title, detail) {
-  return make("button", { className: "tile", value, onclick, ariaPressed: isChosen }, canvas, make("b", {}, title), make("span", {}, detail));
+  return make(
+    "button",
+    { className: "tile", value, onclick, ariaPressed: isChosen },
+    canvas,
+    make("b", {}, title),
+    make("span", {}, detail),
+  );
 }

@@ -19,19 +19,35 @@ class Scene {
       const { vehicles, masked, nodata, unclear, pictures } = readJson(`scene-${this.number}`);
       const shapes = (list) => list.map((polygons) => new Shape(polygons));
       for (const picture of pictures) picture.bounds = boundsOf([picture.corners]);
-      this.#contents = { vehicles: new VehicleSet(vehicles), masked: shapes(masked), nodata: shapes(nodata), unclear: shapes(unclear), pictures };
+      this.#contents = {
+        vehicles: new VehicleSet(vehicles),
+        masked: shapes(masked),
+        nodata: shapes(nodata),
+        unclear: shapes(unclear),
+        pictures,
+      };
     }
     return this.#contents;
   }
 
-  get vehicles() { return this.contents.vehicles; }
-  get unseen() { return [...this.contents.masked, ...this.contents.nodata]; }
-  metres(length) { return length * this.unitsPerMetre; }
-  shows(point) { return this.footprint.holds(point) && !this.unseen.some((shape) => shape.holds(point)); }
+  get vehicles() {
+    return this.contents.vehicles;
+  }
+  get unseen() {
+    return [...this.contents.masked, ...this.contents.nodata];
+  }
+  metres(length) {
+    return length * this.unitsPerMetre;
+  }
+  shows(point) {
+    return this.footprint.holds(point) && !this.unseen.some((shape) => shape.holds(point));
+  }
 
   // The rows with a count whose zones a vehicle within some bounds could count in.
   countedRows(bounds) {
-    return [...this.rows.values()].filter((row) => overlaps(row.zone.reach.bounds, bounds) && row.isCounted);
+    return [...this.rows.values()].filter(
+      (row) => overlaps(row.zone.reach.bounds, bounds) && row.isCounted,
+    );
   }
 }
 
@@ -46,8 +62,12 @@ class Row {
     this.zone = zoneAt.get(data.table.zone[number]);
   }
 
-  get(name) { return this.cells[columnAt.get(name)] ?? null; }
-  get isCounted() { return this.get("count") !== null; }
+  get(name) {
+    return this.cells[columnAt.get(name)] ?? null;
+  }
+  get isCounted() {
+    return this.get("count") !== null;
+  }
 }
 
 const scenes = data.scenes.map((facts, number) => new Scene(facts, number));
@@ -56,18 +76,28 @@ const sceneNamed = new Map(scenes.map((scene) => [scene.name, scene]));
 const zones = data.zones.position.map((position, i) => {
   const outline = new Shape(data.zones.outline[i]);
   const reach = data.zones.reach ? new Shape(data.zones.reach[i]) : outline;
-  return { position, outline, reach, lattice: data.zones.lattice[i], siteNumber: data.zones.site[i], rows: [] };
+  return {
+    position,
+    outline,
+    reach,
+    lattice: data.zones.lattice[i],
+    siteNumber: data.zones.site[i],
+    rows: [],
+  };
 });
 const zoneAt = new Map(zones.map((zone) => [zone.position, zone]));
 
 const allRows = data.table.cells.map((cells, number) => new Row(cells, number));
-const rows = allRows.filter((row) => row.scene), rowsNotImaged = allRows.filter((row) => !row.scene);
+const rows = allRows.filter((row) => row.scene);
+const rowsNotImaged = allRows.filter((row) => !row.scene);
 for (const row of rows) {
   row.scene.rows.set(row.zone, row);
   row.zone.rows.push(row);
   row.zone.name = row.get("zone");
 }
-data.table.previous[0].forEach((number, i) => (allRows[number].previous = allRows[data.table.previous[1][i]]));
+data.table.previous[0].forEach(
+  (number, i) => (allRows[number].previous = allRows[data.table.previous[1][i]]),
+);
 
 // A snapshot is what the map and the summary show: some scenes, and a row for each of their zones.
 const byZone = (list) => new Map(list.map((row) => [row.zone, row]));
@@ -81,7 +111,11 @@ for (const snapshot of snapshots) for (const scene of snapshot.scenes) scene.sna
 if (snapshots.length > 1 && snapshots.at(-1).rows.size < zones.length) {
   const latest = byZone(snapshots.flatMap((snapshot) => [...snapshot.rows.values()]));
   const used = new Set([...latest.values()].map((row) => row.scene));
-  snapshots.push({ isLatest: true, scenes: scenes.filter((scene) => used.has(scene)), rows: latest });
+  snapshots.push({
+    isLatest: true,
+    scenes: scenes.filter((scene) => used.has(scene)),
+    rows: latest,
+  });
 }
 
 // The part of a zone worth showing: a county may be far larger than its scenes.
@@ -92,7 +126,8 @@ for (const zone of zones) {
 
 // A site is a group of zones that fit on one map.
 const sites = [...Map.groupBy(zones, (zone) => zone.siteNumber).values()].map((members) => {
-  const largest = least(members, (zone) => -zone.outline.area), others = members.length - 1;
+  const largest = least(members, (zone) => -zone.outline.area);
+  const others = members.length - 1;
   const site = { zones: members, bounds: boundsOf(members.map((zone) => zone.bounds)) };
   site.name = others ? `${largest.name} and ${others} more` : largest.name;
   for (const zone of members) zone.site = site;

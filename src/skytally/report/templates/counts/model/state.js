@@ -1,7 +1,8 @@
 // What the reader has chosen, and which parts of the page follow it.
 const state = { snapshot: snapshots.at(-1), site: null, zone: null, row: null, isChecking: false };
 
-const readingParts = [], checkingParts = [];
+const readingParts = [];
+const checkingParts = [];
 function refresh() {
   for (const draw of state.isChecking ? checkingParts : readingParts) draw();
   redrawMap();
@@ -11,7 +12,8 @@ function refresh() {
 function chooseSnapshot(snapshot) {
   state.snapshot = snapshot;
   state.row = snapshot.rows.get(state.zone) ?? null;
-  if (!state.zone && !rowsOfSite(state.site).length) chooseSite(snapshot.rows.keys().next().value.site);
+  if (!state.zone && !rowsOfSite(state.site).length)
+    chooseSite(snapshot.rows.keys().next().value.site);
   refresh();
 }
 
@@ -29,7 +31,8 @@ function chooseSite(site) {
   chooseRow(null);
 }
 
-const rowsOfSite = (site) => site.zones.map((zone) => state.snapshot.rows.get(zone)).filter(Boolean);
+const rowsOfSite = (site) =>
+  site.zones.map((zone) => state.snapshot.rows.get(zone)).filter(Boolean);
 
 // The scenes to draw for a site, the top one last. Plain images have no place, so each stands alone.
 function scenesOfSite(site, top) {

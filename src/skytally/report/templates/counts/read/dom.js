@@ -15,9 +15,14 @@ function swatch(colour, className = "swatch") {
 
 // Replaces what an element holds. The keyboard's focus stays on the button of the same `value`.
 function refill(element, children) {
-  const focused = element.contains(document.activeElement) ? document.activeElement.value : undefined;
+  const focused = element.contains(document.activeElement)
+    ? document.activeElement.value
+    : undefined;
   element.replaceChildren(...children);
-  if (focused !== undefined) [...element.querySelectorAll("button")].find((button) => button.value === focused)?.focus({ preventScroll: true });
+  if (focused !== undefined)
+    [...element.querySelectorAll("button")]
+      .find((button) => button.value === focused)
+      ?.focus({ preventScroll: true });
 }
 
 // Wraps a function so that it runs only when one of the things that it shows is another.

@@ -3,7 +3,8 @@ const wholeNumbers = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const formatWhole = (value) => wholeNumbers.format(value);
 const formatNumber = (value) => (Math.abs(value) >= 100 ? wholeNumbers : threeDigits).format(value);
-const formatSigned = (value, format = formatWhole) => ["−", "", "+"][Math.sign(value) + 1] + format(Math.abs(value));
+const formatSigned = (value, format = formatWhole) =>
+  ["−", "", "+"][Math.sign(value) + 1] + format(Math.abs(value));
 const formatDate = (date) => (date ?? "").replace(/T(\d\d:\d\d).*/, " $1");
 const plural = (number, noun) => `${formatWhole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const capitalise = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -29,10 +30,12 @@ const FORMATS = {
 // The count of a row, marked if the command may differ.
 const formatCount = (row) => (isUnsure(row) ? "≈ " : "") + formatWhole(row.get("count"));
 
-const describeZone = (row) => [row.zone.name, formatDate(row.get("date"))].filter(Boolean).join(" · ");
+const describeZone = (row) =>
+  [row.zone.name, formatDate(row.get("date"))].filter(Boolean).join(" · ");
 
 function describeCount(row) {
-  const occupancy = row.get("occupancy"), noun = row.get("count") === 1 ? "vehicle" : "vehicles";
+  const occupancy = row.get("occupancy");
+  const noun = row.get("count") === 1 ? "vehicle" : "vehicles";
   return `${formatCount(row)} ${noun}${occupancy === null ? "" : `, ${formatPercent(occupancy)} full`}`;
 }
 
@@ -40,14 +43,21 @@ function describeCount(row) {
 function describeGap(row) {
   const status = row.get("status");
   if (status === "ok") return "";
-  return status === "partial" ? `${formatPercent(row.get("coverage"))} seen` : FORMATS.status(status);
+  return status === "partial"
+    ? `${formatPercent(row.get("coverage"))} seen`
+    : FORMATS.status(status);
 }
 
 function describeSnapshot(snapshot) {
   if (snapshot.isLatest) return "Latest of each zone";
-  const date = formatDate(snapshot.date), isAlone = date && snapshots.filter((other) => formatDate(other.date) === date).length === 1;
+  const date = formatDate(snapshot.date);
+  const isAlone = date && snapshots.filter((other) => formatDate(other.date) === date).length === 1;
   const [first, ...others] = snapshot.scenes;
-  return isAlone ? date : [date, first.name + (others.length ? ` and ${others.length} more` : "")].filter(Boolean).join(" · ");
+  return isAlone
+    ? date
+    : [date, first.name + (others.length ? ` and ${others.length} more` : "")]
+        .filter(Boolean)
+        .join(" · ");
 }
 
 const sumOf = (list, value) => list.reduce((sum, each) => sum + value(each), 0);

@@ -1,27 +1,36 @@
 // Counts over time: the total over zones, or the chosen zone with its dates side by side.
-const DATE_PICTURES = 12, PAPER_WIDTH_PX = 700;
+const DATE_PICTURES = 12;
+const PAPER_WIDTH_PX = 700;
 const MARKS_NOTE = "Bars are 90% intervals; ▲ and ▼ mark a change that exceeds them.";
 
 function describeTotals() {
-  const { points, isIndex, method } = data.totals, date = state.snapshot.date ?? "";
+  const { points, isIndex, method } = data.totals;
+  const date = state.snapshot.date ?? "";
   return {
     title: isIndex ? "All zones over time (first date = 100)" : "Vehicles in all zones over time",
     points: points.map((point) => ({ ...point, isChosen: date.startsWith(point.date) })),
-    notes: [steps.length && "These totals are from before the corrections, until the command runs again.", method, points[0].low !== null && MARKS_NOTE],
+    notes: [
+      steps.length && "These totals are from before the corrections, until the command runs again.",
+      method,
+      points[0].low !== null && MARKS_NOTE,
+    ],
   };
 }
 
 function describeZoneSeries(dated) {
-  const known = (value) => (value === PENDING ? null : value), [first] = dated;
-  const points = dated.filter((row) => row.isCounted).map((row) => ({
-    date: row.get("date"),
-    count: row.get("count"),
-    low: known(row.get("count_low")),
-    high: known(row.get("count_high")),
-    change: row.get("change"),
-    isPartial: row.get("status") !== "ok",
-    isChosen: row === state.row,
-  }));
+  const known = (value) => (value === PENDING ? null : value);
+  const [first] = dated;
+  const points = dated
+    .filter((row) => row.isCounted)
+    .map((row) => ({
+      date: row.get("date"),
+      count: row.get("count"),
+      low: known(row.get("count_low")),
+      high: known(row.get("count_high")),
+      change: row.get("change"),
+      isPartial: row.get("status") !== "ok",
+      isChosen: row === state.row,
+    }));
   const value = first.get("capacity") ?? first.get("capacity_estimate");
   const limit = value && { value, name: first.get("capacity") ? "capacity" : "estimated capacity" };
   const notes = [
@@ -34,12 +43,27 @@ function describeZoneSeries(dated) {
 
 // Those round the chosen date, if there are many.
 function drawDatePictures(dated) {
-  const from = Math.max(Math.min(dated.indexOf(state.row) - DATE_PICTURES / 2, dated.length - DATE_PICTURES), 0);
-  refill(byId("dates"), dated.slice(from, from + DATE_PICTURES).map((row) => {
-    const picture = makeThumbnail(row.zone.bounds, [row.scene], [row]);
-    const detail = [row.isCounted && describeCount(row), describeGap(row)].filter(Boolean).join(", ");
-    return makeTile(row.number, row === state.row, () => chooseRow(row), picture, formatDate(row.get("date")), detail);
-  }));
+  const from = Math.max(
+    Math.min(dated.indexOf(state.row) - DATE_PICTURES / 2, dated.length - DATE_PICTURES),
+    0,
+  );
+  refill(
+    byId("dates"),
+    dated.slice(from, from + DATE_PICTURES).map((row) => {
+      const picture = makeThumbnail(row.zone.bounds, [row.scene], [row]);
+      const detail = [row.isCounted && describeCount(row), describeGap(row)]
+        .filter(Boolean)
+        .join(", ");
+      return makeTile(
+        row.number,
+        row === state.row,
+        () => chooseRow(row),
+        picture,
+        formatDate(row.get("date")),
+        detail,
+      );
+    }),
+  );
 }
 
 function drawSeries() {

@@ -1,9 +1,16 @@
 // The chosen zone's figures, under the map.
 function describeRow(row) {
-  const gap = describeGap(row), reason = row.get("reason"), spaces = row.get("capacity");
+  const gap = describeGap(row);
+  const reason = row.get("reason");
+  const spaces = row.get("capacity");
   const why = reason ? ` Reason: ${reason}.` : "";
   if (!row.isCounted) return [make("p", {}, make("b", {}, "No count."), ` ${gap}.${why}`)];
-  const facts = [describeRange([row]), describeClasses([row]), spaces && plural(spaces, "space"), `Scene ${row.scene.name}`];
+  const facts = [
+    describeRange([row]),
+    describeClasses([row]),
+    spaces && plural(spaces, "space"),
+    `Scene ${row.scene.name}`,
+  ];
   return [
     make("p", {}, make("b", {}, describeCount(row)), gap && ` in the ${gap}.${why}`),
     make("p", { className: "note" }, facts.filter(Boolean).join(" · ")),
@@ -15,7 +22,9 @@ readingParts.push(() => {
   byId("zone").hidden = !zone;
   if (!zone) return;
   byId("zone-name").textContent = row ? describeZone(row) : zone.name;
-  byId("zone-facts").replaceChildren(...(row ? describeRow(row) : [make("p", {}, "No scene of this date images it.")]));
+  byId("zone-facts").replaceChildren(
+    ...(row ? describeRow(row) : [make("p", {}, "No scene of this date images it.")]),
+  );
   byId("check-whole-zone").hidden = !row?.isCounted;
 });
 
