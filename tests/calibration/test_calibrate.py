@@ -150,8 +150,8 @@ def test_labelled_scenes(tmp_path, monkeypatch):
     assert checks["share"]["cut zones"] > 0.85
     assert checks["inside"]["the zones given"] == LOTS
     assert not any(vars(result.calibration.interval.above).values())  # it misses nothing
-    with pytest.raises(InputError, match="at least 3 scenes"):
-        calibrate(tmp_path / "0.tif", truth=truth, model=Scoring())
+    alone = calibrate(tmp_path / "0.tif", truth=truth, model=Scoring()).intervals.iloc[0]
+    assert (alone["left_out"], alone["share"] > 0.8) == ("each zone", True)
     with pytest.raises(InputError, match="No label lies on any scene"):
         calibrate(tmp_path, truth=truth.shifted(1, 0), model=Scoring())
 

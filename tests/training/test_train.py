@@ -88,6 +88,30 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, lot, monkeypatch):
         run("killed")
 
 
+def test_a_run_with_the_head_and_record_of_0_2_0_resumes(tmp_path, lot, monkeypatch):
+    def run():
+        return train(lot.scene, tmp_path / "out", labels=lot.labels, settings=QUICK)
+
+    def die_at_the_end(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("skytally.training.builtin.job.export_int8", die_at_the_end)
+        run()
+    state, weights, muon, adam = torch.load(checkpoint := tmp_path / "out/checkpoint.pt")
+    for tensors in weights, *adam["state"].values():
+        tensors.update({k: v[:9] for k, v in tensors.items() if v.shape[:1] == (10,)})
+    state |= {"step": 2, "curve": [point[:7] for point in state["curve"]]}
+    torch.save([state, weights, muon, adam], checkpoint)
+    record = json.loads((path := tmp_path / "out/run.json").read_text())
+    del record["settings"]["keep_norms"]
+    record["init"]["sha256"] = "the weights of 0.2.0"
+    path.write_text(json.dumps(record | {"format_version": 1}))
+
+    table = skytally.count(lot.scene, model=run().model).table
+    assert table["count"].tolist() == [pytest.approx(len(lot.truth), abs=2)]
+
+
 def test_a_teacher_labels_the_pool(tmp_path, lot, write_lot, monkeypatch):
     pytest.importorskip("timm")
     real = stages.TeacherNetwork

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skytally.detectors.builtin.network import ConvBlock
+from skytally.detectors.builtin.network import HEAD_CHANNELS, ConvBlock
 from skytally.errors import ModelError
 from skytally.files.output import working_file
 from skytally.progress import progress_bar
@@ -43,7 +43,7 @@ class LossPoint(NamedTuple):
     heat_loss: float
     box_loss: float
     class_loss: float
-    legibility_loss: float
+    legibility_loss: float = 0.0
 
 
 @dataclass
@@ -155,6 +155,14 @@ def _lr_share(recipe: TrainingRecipe, step: int, done: float, most_turn: float) 
 
 def _restore(checkpoint: Path, parts: list[Any]) -> _LoopState:
     state, *saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    weights, *_, adam = saved
+    for name, new in parts[0].state_dict().items():
+        if name.startswith("head."):  # an older head lacks the output for legibility
+            weights[name] = torch.cat([weights[name], new[len(weights[name]) :].cpu()])
+    for moments in adam["state"].values():
+        for key, old in moments.items():
+            if old.shape[:1] == (HEAD_CHANNELS - 1,):
+                moments[key] = torch.cat([old, torch.zeros_like(old[:1])])
     for part, values in zip(parts, saved, strict=True):
         part.load_state_dict(values)
     return _LoopState(**state)

@@ -67,11 +67,8 @@ class TrainingRecord:
                 [*(folder / name for name in _RESULTS), self._path, *self._progress()], False
             )
             return False
-        if earlier.get("format_version") != _FORMAT_VERSION:
-            raise OutputError(
-                f"{folder} holds a run that another version of skytally left unfinished. Finish it "
-                "with that version, choose another folder, or pass --overwrite."
-            )
+        if earlier.get("format_version") == 1:
+            earlier = self._upgrade(earlier)
         if changed := [key for key, value in self._given.items() if earlier.get(key) != value]:
             settings, before = self._given["settings"], earlier.get("settings") or {}
             keys = ", ".join(key for key in settings if before.get(key) != settings[key])
@@ -91,6 +88,15 @@ class TrainingRecord:
     def finish(self, outcome: Mapping[str, Any]) -> None:
         self._write(outcome)
         (self._path.parent / CHECKPOINT).unlink()
+
+    def _upgrade(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        """A record of version 1 as it would be written now. The shipped weights have changed
+        since, which is no matter to a run that goes on from its checkpoint."""
+        settings = asdict(TrainingRecipe()) | earlier.get("settings", {})
+        starts = [each.get("init") for each in (earlier, self._given)]
+        if all(isinstance(s, dict) and s.get("name") == "builtin.safetensors" for s in starts):
+            earlier = earlier | {"init": self._given["init"]}
+        return earlier | {"format_version": _FORMAT_VERSION, "settings": settings}
 
     def _progress(self) -> list[Path]:
         return [path for name in _PROGRESS if (path := self._path.parent / name).exists()]
