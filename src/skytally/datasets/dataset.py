@@ -137,7 +137,7 @@ class ImageInfo:
     fields: Mapping[str, FieldValue] = field(default_factory=dict)
     crop: Crop | None = None
     bands: tuple[int, ...] | None = None
-    stated_crs: str | None = None
+    stated_crs: str | None = field(default=None, repr=False)  # stored runs hash the repr
 
     @property
     def stem(self) -> str:
