@@ -97,8 +97,8 @@ def test_a_plain_image_needs_its_pixel_size(tmp_path, suffix):
 def test_coarse_imagery_is_refused_or_doubted(tmp_path, builtin):
     with pytest.raises(ImageryError, match="10 m pixels, too coarse.*1 m or finer"):
         skytally.detect(write(tmp_path / "a.tif", RED, utm(10)), model=builtin)
-    with pytest.warns(ImageryWarning, match="0.90 m"):
-        skytally.detect(write(tmp_path / "b.tif", RED, utm(0.9)), model=builtin)
+    with pytest.warns(ImageryWarning, match="0.90 m"):  # it cannot say what is legible
+        skytally.detect(write(tmp_path / "b.tif", RED, utm(0.9)), model=Bright(coarsest_gsd_m=0.7))
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

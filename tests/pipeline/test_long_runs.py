@@ -38,9 +38,9 @@ def expected(city, builtin):
 @pytest.fixture
 def windows_run(monkeypatch):
     """Counts the windows that the built-in model runs; saves progress after each."""
-    calls, original = [], BuiltinDetector.__call__
+    calls, original = [], BuiltinDetector.inspect
     monkeypatch.setattr(resume, "_SAVE_EVERY_S", 0)
-    monkeypatch.setattr(BuiltinDetector, "__call__", lambda *a: (calls.append(1), original(*a))[1])
+    monkeypatch.setattr(BuiltinDetector, "inspect", lambda *a: (calls.append(1), original(*a))[1])
     return calls
 
 
@@ -62,7 +62,7 @@ def saved_windows(path):
     try:
         return (
             sqlite3.connect(f"file:{path}?mode=ro", uri=True)
-            .execute("SELECT count(*) FROM windows")
+            .execute("SELECT count(*) FROM windows_v2")
             .fetchone()[0]
         )
     except sqlite3.Error:
@@ -129,7 +129,7 @@ def test_a_cluster_survives_a_killed_worker(cluster, tmp_path):
         write(tmp_path / f"{n}.tif", draw(900, 900, lattice(900, 900, 45)).astype(np.uint16) * 8)
         for n in "ab"
     ]
-    alone = skytally.count(scenes, model=Bright())
+    alone = skytally.count(scenes, model=Bright(), mosaic=False)
     victim, killed = cluster.workers[0].pid, []
 
     def kill_midway():
@@ -140,7 +140,9 @@ def test_a_cluster_survives_a_killed_worker(cluster, tmp_path):
 
     start = cluster.scheduler.n_tasks
     threading.Thread(target=kill_midway, daemon=True).start()
-    spread = skytally.count(scenes, model=Bright(seconds=0.1), scheduler=cluster.scheduler_address)
+    spread = skytally.count(
+        scenes, model=Bright(seconds=0.1), mosaic=False, scheduler=cluster.scheduler_address
+    )
     assert killed
     assert_geodataframe_equal(spread.vehicles.to_geodataframe(), alone.vehicles.to_geodataframe())
     pd.testing.assert_frame_equal(spread.table, alone.table)
