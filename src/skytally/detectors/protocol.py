@@ -107,7 +107,7 @@ class Inspection(NamedTuple):
     """All that a network says of one window.
 
     Attributes:
-        guesses: Its vehicles, and the weak peaks under its threshold.
+        guesses: Its vehicles and, if asked for, the weak peaks under its threshold.
         legibility: For each square of 4 px, about the share of cars that it would find there.
     """
 
@@ -118,4 +118,4 @@ class Inspection(NamedTuple):
 class Inspector(Protocol):
     """A detector that also says where it may have missed vehicles. Any thread may call it."""
 
-    def inspect(self, windows: Sequence[Image], /) -> list[Inspection]: ...
+    def inspect(self, windows: Sequence[Image], weak: bool, /) -> list[Inspection]: ...

@@ -148,7 +148,7 @@ class SceneResult:
         ground: What it shows. Without a survey, its nodata and whiteout are not known.
         was_read: False if no zone touches the scene.
         resolution_m: The pixel size, or the sensor's if the metadata says that it is coarser.
-        weak: The built-in network's guesses under its threshold. Other models give none.
+        weak: With a survey, the built-in network's guesses under its threshold.
         legibility: None unless the built-in network ran.
         licence: The terms of the model's weights, if it states any.
         checked: The ground on which corrections replaced the model's vehicles; None without any.

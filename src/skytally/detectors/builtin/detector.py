@@ -84,9 +84,10 @@ class BuiltinDetector:
         return _reload, self._arguments
 
     def __call__(self, windows: Sequence[Image]) -> list[Detections]:
-        return [each[each.score >= self.spec.conf] for each, _ in self.inspect(windows)]
+        return [each.guesses for each in self.inspect(windows, False)]
 
-    def inspect(self, windows: Sequence[Image]) -> list[Inspection]:
+    def inspect(self, windows: Sequence[Image], weak: bool) -> list[Inspection]:
+        least = min(self.spec.conf, _WEAKEST_GUESS) if weak else self.spec.conf
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for index, window in enumerate(windows):
             by_shape.setdefault(window.shape, []).append(index)
@@ -95,7 +96,7 @@ class BuiltinDetector:
             batch = pad_batch([windows[index] for index in indexes])
             heads = average_views(self._network, batch) if self._best else self._network(batch)
             for index, head in zip(indexes, heads, strict=True):
-                guesses = decode(head, self.info, min(self.spec.conf, _WEAKEST_GUESS))
+                guesses = decode(head, self.info, least)
                 found[index] = Inspection(guesses, read_legibility(head, windows[index].shape))
         return [found[index] for index in range(len(windows))]
 
