@@ -1,5 +1,6 @@
 """Writing pixels as a Cloud Optimized GeoTIFF, in memory that does not grow with it."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ import rasterio
 import rasterio.shutil
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp
+from rasterio.enums import Resampling
 from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
@@ -29,7 +31,7 @@ def write_cog(pixels: PixelSource, path: Path, describe: Callable[[DatasetWriter
     """No data is 0. GDAL makes a COG only by copying, so a plain file is written first."""
     grid, plain = pixels.grid, path.with_name(".plain.tif")
     bands = pixels.read(Rect(0, 0, 1, 1)).values.shape[2]
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, COG_TMP_COMPRESSION="NONE"):
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
         with rasterio.open(
             *(plain, "w", "GTiff", grid.width, grid.height, bands),
             crs=grid.crs,
@@ -38,12 +40,16 @@ def write_cog(pixels: PixelSource, path: Path, describe: Callable[[DatasetWriter
             nodata=0,
             photometric="MINISBLACK",
             tiled=True,
+            interleave="band",
             blockxsize=_BLOCK_PX,
             blockysize=_BLOCK_PX,
             bigtiff="IF_SAFER",
         ) as raster:
             _write_windows(pixels, raster)
             describe(raster)
+            # Built here, overviews take half the time that the COG driver takes over them.
+            halvings = math.ceil(math.log2(max(grid.rect) / _BLOCK_PX))
+            raster.build_overviews([2 << n for n in range(halvings)], Resampling.average)
         with progress_bar("Compressing", 1):
             rasterio.shutil.copy(
                 plain,
@@ -52,7 +58,6 @@ def write_cog(pixels: PixelSource, path: Path, describe: Callable[[DatasetWriter
                 compress="DEFLATE",
                 level=1,
                 predictor="YES",
-                overview_resampling="AVERAGE",
                 num_threads="ALL_CPUS",
                 bigtiff="IF_SAFER",
             )
