@@ -11,6 +11,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import warnings
 from itertools import product
 from pathlib import Path
 
@@ -122,6 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("--shifts", type=int, default=6, choices=range(1, 7))
     parser.add_argument("--quality", default="fast")
     parser.add_argument("--conf", type=float)
+    warnings.filterwarnings("ignore", ".* is unreadable")  # some squares hold black fill
     arguments = vars(parser.parse_args())
     print_table(arguments["models"], scores(**arguments))
     print()

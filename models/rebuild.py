@@ -37,14 +37,18 @@ FROM_SCRATCH |= {"name": "open", "pool_share": 0.45}
 STAGES = {
     "builtin-1": FINE_TUNING | {"steps": 4400, "lr": 0.0004, "seed": 2},
     "builtin-2": FINE_TUNING | {"steps": 4000, "lr": 0.0003, "seed": 3},
-    "builtin-3": FINE_TUNING | {"steps": 7000, "lr": 0.0009, "seed": 5},
+    "builtin-3": FINE_TUNING | {"steps": 7500, "lr": 0.0009, "seed": 5},
+    "builtin-4": FINE_TUNING | {"steps": 2000, "lr": 0.00025, "seed": 7, "synthetic_scenes": 400},
     "open-1": FROM_SCRATCH | {"steps": 8000, "lr": 0.008, "seed": 4, "size": "wide"},
-    "open-2": FROM_SCRATCH | {"steps": 14000, "lr": 0.003, "seed": 6},
+    "open-2": FROM_SCRATCH | {"steps": 10000, "lr": 0.003, "seed": 6},
 }
 SHARE_OF_START = 0.35
 LONE_PENALTY = 1.0
 TOWN_VEHICLES_PER_KM2 = 500
-LOTS_BEYOND_EACH_END = 0.025
+FALSE_SHARE = 0.5
+"""Of the finds on sheets that are labelled as empty. The rest are real vehicles."""
+LOTS_BELOW, LOTS_ABOVE = 0.02, 0.07
+"""The held-out lots that may lie beyond each end. They are harder than most, so count low."""
 
 
 def train_stage(folder: Path, init: Path | str, finder: Path, device: str) -> Path:
@@ -88,31 +92,31 @@ def fit_threshold(model: Path, scenes: Path, labels: gpd.GeoDataFrame) -> float:
     ground = gpd.GeoSeries({path.stem: skytally.open_scene(path).footprint for path in usual})
     true = (labels.within(ground.union_all()) & ~labels["unsure"]).sum()
     km2 = ground.area.groupby(ground.index.str.startswith("empty")).sum() / 1e6
-    empty_weight = (true / TOWN_VEHICLES_PER_KM2 - km2[False]) / km2[True]
+    empty_weight = FALSE_SHARE * (true / TOWN_VEHICLES_PER_KM2 - km2[False]) / km2[True]
     found = found[sure].sort_values("score", ascending=False)
     counted = np.where(found["scene"].str.startswith("empty"), empty_weight, 1).cumsum()
     return round(float(found["score"].iloc[np.searchsorted(counted, true)]), 2)
 
 
-def widen_for_lots(calibration: Any, scenes: Path, lots: gpd.GeoDataFrame, **options: Any) -> Any:
-    """Scale each margin up until few lots lie beyond it. Lots are fuller than the zones that
+def scale_for_lots(calibration: Any, scenes: Path, lots: gpd.GeoDataFrame, **options: Any) -> Any:
+    """Scale each margin so that few lots lie beyond it. Lots are fuller than the zones that
     the intervals were fitted to, and their vehicles err together."""
     table = skytally.count(scenes, lots, calibration=calibration, **options).table
     columns = table[["reference", "count", "count_low", "count_high"]].dropna().astype(float)
     true, count, low, high = columns.to_numpy().T
-    # Half a vehicle is what rounding may have taken from a margin.
-    needed = (count - true) / (count - low + 0.5), (true - count) / (high - count + 0.5)
-    below, above = np.maximum(np.quantile(needed, 1 - LOTS_BEYOND_EACH_END, axis=1), 1)
-    print(f"Margins widened by {below:.2f} and {above:.2f}")
+    # A margin that was rounded to nothing was under half a vehicle.
+    needed = (count - true) / (count - low).clip(0.5), (true - count) / (high - count).clip(0.5)
+    below, above = map(np.quantile, needed, (1 - LOTS_BELOW, 1 - LOTS_ABOVE))
+    print(f"Margins scaled by {below:.2f} and {above:.2f}")
 
-    def widen(interval: Interval) -> Interval:
+    def scale(interval: Interval) -> Interval:
         margins = np.round(
             [astuple(interval.below), astuple(interval.above)] * np.c_[[below, above]], 4
         )
         return replace(interval, below=Margin(*margins[0]), above=Margin(*margins[1]))
 
-    by_class = {name: widen(each) for name, each in calibration.by_class.items()}
-    return replace(calibration, interval=widen(calibration.interval), by_class=by_class)
+    by_class = {name: scale(each) for name, each in calibration.by_class.items()}
+    return replace(calibration, interval=scale(calibration.interval), by_class=by_class)
 
 
 def copy_model(model: Path, path: Path, **changes: Any) -> None:
@@ -140,8 +144,8 @@ def ship(name: str, model: Path, scenes: Path) -> None:
         truth = truth[["class", "geometry"]]
         fitted = skytally.calibrate(scenes, lots, truth=truth, model=name, quality=quality)
         print(fitted)
-        widened = widen_for_lots(fitted.calibration, scenes, lots, model=name, quality=quality)
-        (SHIPPED_CALIBRATIONS / f"{name}-{quality}.json").write_text(widened.to_json())
+        scaled = scale_for_lots(fitted.calibration, scenes, lots, model=name, quality=quality)
+        (SHIPPED_CALIBRATIONS / f"{name}-{quality}.json").write_text(scaled.to_json())
 
 
 def rebuild(name: str, start: Path, work: Path, device: str) -> None:
@@ -149,9 +153,10 @@ def rebuild(name: str, start: Path, work: Path, device: str) -> None:
     first = train_stage(work / "builtin-1", start, start, device)
     if name == "builtin":
         begun = train_stage(work / "builtin-2", blend_with_start(first, start), first, device)
+        begun = train_stage(work / "builtin-3", begun, first, device)
     else:
         begun = train_stage(work / "open-1", "scratch", start, device)
-    last = "builtin-3" if name == "builtin" else "open-2"
+    last = "builtin-4" if name == "builtin" else "open-2"
     ship(name, train_stage(work / last, begun, first, device), work / "held_out")
 
 

@@ -109,8 +109,8 @@ class SensorSimulator:
         legible[plain:] *= 1 - torch.exp(-((left * self._per_crop(contrast) / _FAINTEST) ** 1.5))
 
         # A car that the sensor made doubtful still counts, so its peak is taught to stay higher.
-        lost = (resolution_m[plain:] / np.maximum(source_m, self._gsd_m)).clip(1, 3) ** 0.7
-        lost *= 1 + 1.5 * jpeg * np.minimum(resolution_m[plain:], 0.8)
+        lost = (resolution_m[plain:] / np.maximum(source_m, self._gsd_m)).clip(1, 3) ** 0.6
+        lost *= 1 + 0.9 * jpeg * np.minimum(resolution_m[plain:], 0.8)
         weight = torch.ones_like(legible)
         weight[plain:] = self._per_crop(lost) * sunlit[:, 1:2, ::2, ::2].clamp(min=0.1) ** -0.2
         weight[plain:] *= 1 - (1 - clear) * self._per_crop(paved)
