@@ -45,8 +45,6 @@ STAGES = {
 SHARE_OF_START = 0.35
 LONE_PENALTY = 1.0
 TOWN_VEHICLES_PER_KM2 = 500
-FALSE_SHARE = 0.5
-"""Of the finds on sheets that are labelled as empty. The rest are real vehicles."""
 LOTS_BELOW, LOTS_ABOVE = 0.02, 0.07
 """The held-out lots that may lie beyond each end. They are harder than most, so count low."""
 
@@ -92,7 +90,7 @@ def fit_threshold(model: Path, scenes: Path, labels: gpd.GeoDataFrame) -> float:
     ground = gpd.GeoSeries({path.stem: skytally.open_scene(path).footprint for path in usual})
     true = (labels.within(ground.union_all()) & ~labels["unsure"]).sum()
     km2 = ground.area.groupby(ground.index.str.startswith("empty")).sum() / 1e6
-    empty_weight = FALSE_SHARE * (true / TOWN_VEHICLES_PER_KM2 - km2[False]) / km2[True]
+    empty_weight = (true / TOWN_VEHICLES_PER_KM2 - km2[False]) / km2[True]
     found = found[sure].sort_values("score", ascending=False)
     counted = np.where(found["scene"].str.startswith("empty"), empty_weight, 1).cumsum()
     return round(float(found["score"].iloc[np.searchsorted(counted, true)]), 2)

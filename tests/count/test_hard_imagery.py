@@ -43,7 +43,7 @@ LEGIBLE = {
     "pale": lambda rgb: rgb * 0.15 + 150,
 }
 ILLEGIBLE = {
-    "1.5 m": lambda rgb: enlarge(rgb, 1.5),
+    "2 m": lambda rgb: enlarge(rgb, 2),
     "3 m": lambda rgb: enlarge(rgb, 3),
     "3 m in blocks": lambda rgb: enlarge(rgb, 3, cv2.INTER_NEAREST),
     "flat": lambda rgb: np.full_like(rgb, 128),

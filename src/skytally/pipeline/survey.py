@@ -16,6 +16,8 @@ from skytally.imagery.raster import allow_plain_images
 from skytally.imagery.scene import Chip
 from skytally.results.scene import LEAST_LEGIBILITY, LEGIBILITY_CELL_PX
 
+_MOST_BORROWED = 0.25
+"""So a small patch that is plainly illegible stays so."""
 _WHITEOUT_M, _WHITEOUT_CELL_M = 12.0, 1.2
 _WHITES = ((215, 30), (190, 6))
 """The lowest brightness and the largest spread: the greyer it is, the smoother it must be."""
@@ -47,8 +49,14 @@ def average_legibility(fine: NDArray[np.float32], chip: Chip) -> NDArray[np.floa
     both = np.zeros((rows * side, columns * side, 2), np.float32)
     both[: len(fine), : fine.shape[1]] = cv2.merge([fine * weight, weight])
     cells = cv2.resize(both, (columns, rows), interpolation=cv2.INTER_AREA)
-    total, share = cv2.split(cv2.blur(cells, (3, 3), borderType=cv2.BORDER_CONSTANT))
-    return np.divide(total, share, out=np.ones(total.shape, np.float32), where=share > 1e-4)
+    round_about = cv2.blur(cells, (3, 3), borderType=cv2.BORDER_CONSTANT)
+    own, mean = (
+        np.divide(
+            sums[..., 0], sums[..., 1], out=np.ones((rows, columns)), where=sums[..., 1] > 0.01
+        )
+        for sums in (cells, round_about)
+    )
+    return np.minimum(mean, own + _MOST_BORROWED).astype(np.float32)
 
 
 def outline_unseen(
