@@ -103,6 +103,16 @@ def test_saved_vehicles_remember_unreadable_ground(tmp_path, clean):
     assert table["status"].tolist() == ["unreadable"]
 
 
+def test_a_barely_legible_zone_has_no_count_nor_from_its_saved_vehicles(
+    tmp_path, clean, monkeypatch
+):
+    monkeypatch.setattr("skytally.zones.table._LEAST_MEAN_LEGIBILITY", 0.999)
+    scene, zones = write(tmp_path / "lot.tif", clean), zones_m((10, 10, 70, 50))
+    first = skytally.count(scene, zones)
+    again = skytally.count(scene, zones, detections=first.vehicles)
+    assert [*first.table["status"], *again.table["status"]] == ["unreadable"] * 2
+
+
 def test_each_class_has_an_interval_that_is_the_total_when_it_is_counted_alone(tmp_path, clean):
     both, cars = count(tmp_path, clean).iloc[0], count(tmp_path, clean, classes="car").iloc[0]
     for name in "car", "large":

@@ -77,7 +77,7 @@ class SceneRecord(msgspec.Struct, frozen=True, omit_defaults=True):
         footprint, zones = shapely.from_wkb([self.footprint, self.zones])
         if zones is not None:
             footprint = footprint & shapely.union_all(shapely.get_parts(zones))
-        unseen = _unite(self.masked, self.unreadable)
+        unseen = unite_outlines(self.masked, self.unreadable)
         return footprint if unseen is None else footprint - shapely.from_wkb(unseen)
 
 
@@ -127,8 +127,8 @@ def combine_records(records: Sequence[VehicleRecord]) -> VehicleRecord | None:
         scenes[scene.name] = msgspec.structs.replace(
             scene,
             masks=tuple(dict.fromkeys(first.masks + scene.masks)),
-            masked=_unite(first.masked, scene.masked),
-            unreadable=_unite(first.unreadable, scene.unreadable),
+            masked=unite_outlines(first.masked, scene.masked),
+            unreadable=unite_outlines(first.unreadable, scene.unreadable),
             zones=scene.zones or first.zones,
             samples=tuple(dict.fromkeys(first.samples + scene.samples)),
         )
@@ -138,6 +138,6 @@ def combine_records(records: Sequence[VehicleRecord]) -> VehicleRecord | None:
     return VehicleRecord(tuple(scenes.values()), shared, conf) if records else None
 
 
-def _unite(*outlines: bytes | None) -> bytes | None:
+def unite_outlines(*outlines: bytes | None) -> bytes | None:
     shapes = shapely.make_valid(shapely.from_wkb([each for each in outlines if each]))
     return shapely.union_all(shapes).wkb if len(shapes) else None

@@ -17,6 +17,7 @@ from skytally.boxes.detections import Floats
 from skytally.errors import InputError
 from skytally.files.tables import column_key
 from skytally.options import ZoneOptions
+from skytally.results.record import unite_outlines
 from skytally.results.scene import SceneResult, SeenGround
 from skytally.results.vehicles import common_crs
 from skytally.zones.assignment import Assignment, assign_vehicles
@@ -40,6 +41,8 @@ _WHITEOUT_IN_ZONE, _WHITEOUT_IN_SCENE = 0.1, 0.5
 """Less whiteout than this is taken for roofs, of which a whole scene has many more."""
 _UNREADABLE_IN_ZONE = 0.1
 """Less unreadable ground than this only widens the interval."""
+_LEAST_MEAN_LEGIBILITY = 0.65
+"""Under this, what is left of a zone is too near to unreadable to be worth a count."""
 _CAUSES = np.array(["off the scene", "no data", "mask", "cloud", "unreadable"])
 _SMALLEST_ZONE_M2 = 2.0
 
@@ -112,6 +115,9 @@ def count_scene(
     rows, shapes, area_m2, seen, status, reason = (
         column[imaged] for column in (rows, shapes, area_m2, seen, status, reason)
     )
+    legibility = measure_legibility(result.legibility, shapes)
+    faint = (legibility < _LEAST_MEAN_LEGIBILITY) & np.isin(status, COUNTED_STATUSES)
+    seen[faint], status[faint], reason[faint] = 0, "unreadable", "unreadable"
     roofed = zones.covered[rows]
     seen[roofed], status[roofed], reason[roofed] = 0, "covered", "roof"
     counted = np.flatnonzero(np.isin(status, COUNTED_STATUSES))
@@ -130,14 +136,15 @@ def count_scene(
         **tally_uncertainty(found[vehicle], zone, len(rows)),
         **tally_near_misses(result.weak[guess], counted[guess_zone], len(rows)),
         **tally_confirmed(found[vehicle], zone, len(rows)),
-        "legibility": measure_legibility(result.legibility, shapes),
+        "legibility": legibility,
         "resolution_m": np.full(len(rows), result.resolution_m),
     }
     kept = shapely.geometrycollections(shapes[counted]) or shapely.GeometryCollection()
+    unreadable = unite_outlines(result.record.unreadable, *shapely.to_wkb(shapes[faint]))
     result = replace(
         result,
         vehicles=_name_zones(found, vehicle, zones.names[rows[zone]]),
-        record=msgspec.structs.replace(result.record, zones=kept.wkb),
+        record=msgspec.structs.replace(result.record, zones=kept.wkb, unreadable=unreadable),
     )
     counts = counts.reshape(len(rows), kinds)
     columns = rows, shapes, area_m2, seen, status, counts, reason, evidence, without_data
