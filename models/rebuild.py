@@ -41,7 +41,9 @@ STAGES = {
     "builtin-4": FINE_TUNING | {"steps": 2000, "lr": 0.00025, "seed": 7, "synthetic_scenes": 400},
     "open-1": FROM_SCRATCH | {"steps": 8000, "lr": 0.008, "seed": 4, "size": "wide"},
     "open-2": FROM_SCRATCH | {"steps": 10000, "lr": 0.003, "seed": 6},
+    "open-3": FROM_SCRATCH | {"steps": 900, "lr": 0.0005, "seed": 8, "pool_share": 0.6},
 }
+STAGES["open-3"] |= {"synthetic_scenes": 200, "synthetic_share": 0.1}
 SHARE_OF_START = 0.35
 LONE_PENALTY = 1.0
 TOWN_VEHICLES_PER_KM2 = 500
@@ -154,7 +156,8 @@ def rebuild(name: str, start: Path, work: Path, device: str) -> None:
         begun = train_stage(work / "builtin-3", begun, first, device)
     else:
         begun = train_stage(work / "open-1", "scratch", start, device)
-    last = "builtin-4" if name == "builtin" else "open-2"
+        begun = train_stage(work / "open-2", begun, first, device)
+    last = "builtin-4" if name == "builtin" else "open-3"
     ship(name, train_stage(work / last, begun, first, device), work / "held_out")
 
 
