@@ -125,7 +125,9 @@ class Corrections:
         """As the report saves them: GeoJSON, in longitude and latitude if they are on the Earth."""
         crs = self.features.crs
         frame = self.features if crs is None or is_local(crs.srs) else self.features.to_crs(WGS84)
-        return json.loads(frame.to_json(drop_id=True))["features"]
+        return json.loads(frame.set_crs(None, allow_override=True).to_json(drop_id=True))[
+            "features"
+        ]
 
 
 def draw_points(result: SceneResult) -> SceneResult:
