@@ -468,3 +468,12 @@ def test_an_unknown_layout_is_described_with_what_to_pass(tmp_path, endings):
     with pytest.raises(InputError, match=r"it has only 3 \.dat\. Pass a GeoTIFF"):
         counts(tmp_path / "other")
     assert len(find_scenes(tmp_path / "lots")) == 3
+
+
+def test_intervals_are_those_of_the_sensors_resolution(tmp_path, park):
+    put(tmp_path / "lot.tif", park.photograph())
+    item = put(tmp_path / "elsewhere.json", stac_item("lot", "lot.tif", gsd=0.58))
+    put(plain := tmp_path / "plain/lot.tif", park.photograph())
+    sharp, coarse = (skytally.count(given).table.iloc[0] for given in (plain, item))
+    assert coarse["count"] == sharp["count"]
+    assert coarse["count_high"] - coarse["count_low"] > sharp["count_high"] - sharp["count_low"]
